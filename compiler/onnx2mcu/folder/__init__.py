@@ -1,0 +1,1 @@
+"""The output folder: what it holds, and how it is written and read."""

@@ -1,0 +1,88 @@
+"""The fields of NAME.json. docs/output-folder.md explains them."""
+
+from typing import NotRequired, TypedDict
+
+FORMAT = 1
+
+
+class TensorEntry(TypedDict):
+    name: str
+    shape: list[int]
+    dtype: str
+    onnx_dtype: str
+    scale: float | list[float]
+    zero_point: int | list[int]
+    exponent: int | None
+    axis: NotRequired[int]
+    channels_last: bool
+    offset: int
+    bytes: int
+
+
+class StateEntry(TensorEntry):
+    input: str
+    output: str
+
+
+class LayerEntry(TypedDict):
+    """One for each node of the stored graph that computes, in the order of running."""
+
+    index: int
+    node: int
+    """The position in the stored graph's nodes."""
+    name: str
+    op: str
+    onnx_nodes: list[str]
+    kernel: str
+    input_shapes: list[list[int]]
+    shape: list[int]
+    dtype: str
+    scale: float | None
+    exponent: int | None
+    exponent_range: list[int] | None
+    """The least and the greatest exponent, where channels have their own."""
+    macs: int
+    weight_bytes: int
+    hook: int
+    """The index that NAME_after_layer gets once this layer is done: its group's last."""
+    offsets: list[int | None]
+    """Where each output lies in the arena at that hook; null for one that is streamed."""
+    sqnr: float | None
+    clipped: float | None
+
+
+class BufferEntry(TypedDict):
+    """A range of the arena, and the first and the last layer during which it is in use."""
+
+    name: str
+    kind: str
+    """input, output, state, tensor, ring or scratch."""
+    offset: int
+    bytes: int
+    first: int
+    last: int
+
+
+class Manifest(TypedDict):
+    format: int
+    name: str
+    target: str
+    quantize: str | None
+    optimize: str
+    fingerprint: str
+    """16 hex digits, also NAME_FINGERPRINT: it changes with the generated code and weights."""
+    inputs: list[TensorEntry]
+    outputs: list[TensorEntry]
+    states: list[StateEntry]
+    arena_bytes: int
+    weight_bytes: int
+    flash_bytes: int
+    """The weights and an estimate of the code."""
+    macs: int
+    layers: list[LayerEntry]
+    buffers: list[BufferEntry]
+    placement: dict[str, str]
+    """arena: internal or psram. weights and code: flash or internal."""
+    notices: list[str]
+    files: list[str]
+    """What the compiler wrote, and may replace."""

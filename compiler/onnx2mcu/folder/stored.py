@@ -1,0 +1,86 @@
+"""NAME.verify.npz, which lets `verify` work from the folder alone, and opening a folder."""
+
+import io
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnx2mcu.errors import InputError, require
+from onnx2mcu.folder.manifest import FORMAT, Manifest
+from onnx2mcu.ir import serial
+from onnx2mcu.ir.model import Model, Samples
+from onnx2mcu.ir.types import Array
+
+SUFFIX = ".verify.npz"
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    manifest: Manifest
+    model: Model
+    """The graph that the C computes."""
+    onnx: bytes
+    """The original model, with any external weights inside it."""
+    samples: Samples
+    """A few samples of the public inputs: from the calibration data, or else seeded noise."""
+
+    @property
+    def name(self) -> str:
+        return self.manifest["name"]
+
+    @property
+    def sources(self) -> list[Path]:
+        """The C files that the compiler wrote."""
+        return [self.path / f"{self.name}.c", self.path / f"{self.name}_weights.c"]
+
+
+def pack(model: Model, onnx: bytes, samples: Samples) -> bytes:
+    arrays: dict[str, Array] = {
+        "format": np.array(FORMAT),
+        "onnx": np.frombuffer(onnx, np.uint8),
+        "sample_count": np.array(len(samples)),
+        **{f"samples{i}": np.stack(column) for i, column in enumerate(zip(*samples, strict=True))},
+        **serial.to_arrays(model),
+    }
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for key, array in arrays.items():
+            content = io.BytesIO()
+            np.save(content, array, allow_pickle=False)
+            # A bare ZipInfo has a fixed date, so the same model gives the same bytes.
+            entry = zipfile.ZipInfo(f"{key}.npy")
+            archive.writestr(entry, content.getvalue(), zipfile.ZIP_DEFLATED, 1)
+    return packed.getvalue()
+
+
+def model_names(path: Path) -> list[str]:
+    return sorted(file.name.removesuffix(SUFFIX) for file in path.glob(f"*{SUFFIX}"))
+
+
+def open_folder(path: Path) -> Folder:
+    again = "Write it with `onnx2mcu compile MODEL.onnx -o DIR`."
+    require(path.is_dir(), f"{path} is not a folder. {again}")
+    names = model_names(path)
+    require(names, f"{path} holds no NAME{SUFFIX}, so it is no output folder. {again}")
+    require(len(names) == 1, f"{path} holds several models ({', '.join(names)}); keep one.")
+    file = path / f"{names[0]}.json"
+    try:
+        manifest: Manifest = json.loads(file.read_text("utf-8"))
+        require(
+            manifest["format"] <= FORMAT,
+            f"{file} has format {manifest['format']}, from a newer onnx2mcu. Upgrade onnx2mcu.",
+        )
+        require(manifest["name"] == names[0], f"{file} describes another model. {again}")
+        file = path / f"{names[0]}{SUFFIX}"
+        with np.load(file, allow_pickle=False) as arrays:
+            model = serial.from_arrays(arrays)
+            columns = [arrays[f"samples{i}"] for i in range(len(model.public_inputs))]
+            rows = range(int(arrays["sample_count"]))
+            samples = [[np.asarray(column[row]) for column in columns] for row in rows]
+            return Folder(path, manifest, model, arrays["onnx"].tobytes(), samples)
+    except (OSError, EOFError, ValueError, LookupError, TypeError, zipfile.BadZipFile) as error:
+        raise InputError(f"{file} is missing or damaged ({error}). {again}") from error

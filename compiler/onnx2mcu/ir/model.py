@@ -1,0 +1,76 @@
+"""A graph together with how the outside sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2mcu.ir.graph import Graph
+from onnx2mcu.ir.types import Array, DType, Quant, Shape
+
+Samples = Sequence[Sequence[Array]]
+"""For each sample, one array for each port, in its shape and type. It may load them lazily."""
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    """An argument of NAME_run. The graph's tensor has its shape, but maybe another type."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    """The ONNX graph's own type, float16 and float64 included."""
+    quant: Quant | None = None
+    """What the arena's integers stand for. It converts only where the two types differ."""
+    channels_last: bool = False
+    """The ONNX graph has the last axis of `shape` as its second."""
+
+    def to_stored(self, value: Array, stored: DType) -> Array:
+        if self.quant is None or stored == self.dtype:
+            return np.asarray(value, stored)
+        return self.quant.quantize(np.asarray(value), stored)
+
+    def from_stored(self, stored: Array) -> Array:
+        if self.quant is not None and stored.dtype != self.dtype:
+            stored = self.quant.dequantize(stored)
+        with np.errstate(over="ignore"):
+            return stored.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class State:
+    """An output that is the next call's input. Both ends have one type and one scale."""
+
+    input: int
+    output: int
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Ports pair with the graph's inputs and outputs by position, the states' among them."""
+
+    graph: Graph
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    states: tuple[State, ...] = ()
+    notices: tuple[str, ...] = ()
+    """What the user should know about how the model was taken."""
+
+    @property
+    def public_inputs(self) -> list[int]:
+        """The positions of the inputs that the caller gives."""
+        kept = {state.input for state in self.states}
+        return [index for index in range(len(self.inputs)) if index not in kept]
+
+    @property
+    def public_outputs(self) -> list[int]:
+        kept = {state.output for state in self.states}
+        return [index for index in range(len(self.outputs)) if index not in kept]
+
+    def start_of(self, state: State) -> Array:
+        """0.0, as the arena holds it."""
+        port, tensor = self.inputs[state.input], self.graph.inputs[state.input]
+        zeros = np.zeros(port.shape, np.float32)
+        if port.quant is None:
+            return zeros.astype(tensor.dtype)
+        return port.quant.quantize(zeros, tensor.dtype)
