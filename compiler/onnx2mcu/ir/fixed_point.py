@@ -25,7 +25,7 @@ class Rescale:
 
     @staticmethod
     def by(ratio: ArrayLike, zero_point: int = 0, bits: int = 31) -> "Rescale":
-        """The nearest multipliers of at most `bits` bits. Powers of two up to 1 get a plain shift."""
+        """The nearest multipliers of `bits` bits. Powers of two up to 1 get a plain shift."""
         ratios = np.asarray(ratio, np.float64)
         require(np.all((ratios >= 0) & (ratios < 2.0**bits)), "a scale ratio is out of range")
         fraction, exponent = np.frexp(ratios)

@@ -59,5 +59,5 @@ class Window:
             widths = [(0, 0), *zip(self.before, self.after, strict=True), (0, 0)]
             x = np.pad(x, widths, constant_values=x.dtype.type(fill))
         (sy, sx), (dy, dx) = self.strides, self.dilations
-        view = sliding_window_view(x, self.span, axis=(1, 2))  # type: ignore[call-overload]
+        view = sliding_window_view(x, self.span, axis=(1, 2))
         return np.moveaxis(view[:, ::sy, ::sx, :, ::dy, ::dx], 3, -1)
