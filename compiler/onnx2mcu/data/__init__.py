@@ -1,0 +1,7 @@
+"""Calibration and test samples, from the files that users have."""
+
+from onnx2mcu.data.dataset import Dataset, load_samples
+from onnx2mcu.data.images import ImageOptions
+from onnx2mcu.data.noise import noise_samples
+
+__all__ = ["Dataset", "ImageOptions", "load_samples", "noise_samples"]

@@ -1,0 +1,134 @@
+"""One input's samples: checked, cast, and kept in a temporary file rather than in memory."""
+
+import math
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import overload
+
+import numpy as np
+
+from onnx2mcu.errors import InputError, require
+from onnx2mcu.ir.model import Port
+from onnx2mcu.ir.types import Array, limits
+from onnx2mcu.text import printable
+
+
+def quoted(name: str) -> str:
+    return f"'{printable(name)}'"
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(quoted, names[:most])) + (", ..." if len(names) > most else "")
+
+
+class Column:
+    def __init__(self, port: Port) -> None:
+        self.port = port
+        self.count = 0
+        self.least, self.most = math.inf, -math.inf
+        self.samples_differ = False
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the column)
+        weakref.finalize(self, self._file.close)
+
+    def append(self, block: Array, where: str) -> None:
+        """Adds samples along the first axis, each with its values in the port's order."""
+        rows = _cast(block.reshape(len(block), math.prod(self.port.shape)), self.port, where)
+        self._file.seek(self.count * rows[0].nbytes)
+        self._file.write(rows.tobytes())
+        self.count += len(rows)
+        if rows.size:
+            self.least = min(self.least, float(rows.min()))
+            self.most = max(self.most, float(rows.max()))
+            self.samples_differ = self.samples_differ or bool((rows != self.read(0).ravel()).any())
+
+    def read(self, index: int) -> Array:
+        size = math.prod(self.port.shape) * self.port.dtype.itemsize
+        self._file.seek(index * size)
+        content = bytearray(self._file.read(size))
+        return np.frombuffer(content, self.port.dtype).reshape(self.port.shape)
+
+
+def _cast(rows: Array, port: Port, where: str) -> Array:
+    subject = f"{where}: input {quoted(port.name)}"
+    require(
+        rows.dtype.kind in "biuf",
+        f"{subject} is given values of type {rows.dtype.name}. Save real numbers instead.",
+    )
+    require(not np.isnan(rows).any(), f"{subject} holds NaN. Remove or repair such samples.")
+    require(not np.isinf(rows).any(), f"{subject} holds infinity. Remove or repair such samples.")
+    with np.errstate(all="ignore"):
+        cast = rows.astype(port.dtype)
+    if port.dtype.kind == "f":
+        lost, holds = np.isinf(cast), f"numbers up to {np.finfo(port.dtype).max:.3g}"
+    else:
+        least, most = (0, 1) if port.dtype.kind == "b" else limits(port.dtype)
+        lost = (cast != rows) | ((cast < 0) != (rows < 0))
+        holds = f"whole numbers from {least} to {most}"
+    if lost.any():
+        raise InputError(
+            f"{subject} is {port.dtype.name}, which holds {holds}, but the data has "
+            f"{rows[lost][0]}. Values are cast without scaling: give them as the model takes them."
+        )
+    return cast
+
+
+class ColumnSamples(Sequence[Sequence[Array]]):
+    """Reads a sample when it is asked for. A slice is as lazy as the whole."""
+
+    def __init__(self, columns: Sequence[Column], rows: range) -> None:
+        self._columns, self._rows = columns, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Sequence[Array]: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "ColumnSamples": ...
+
+    def __getitem__(self, index: int | slice) -> "Sequence[Array] | ColumnSamples":
+        if isinstance(index, slice):
+            return ColumnSamples(self._columns, self._rows[index])
+        row = self._rows[index]
+        return [column.read(row) for column in self._columns]
+
+
+@dataclass
+class Found:
+    """What a reader found. Labels are as the file has them: numbers, names or one-hot rows."""
+
+    columns: list[Column]
+    labels: Array | None = None
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The inputs to look for."""
+
+    ports: Sequence[Port]
+    required: Sequence[Port]
+
+    def only(self, what: str) -> Port:
+        """The input that data without names is for."""
+        ports = self.required or self.ports
+        require(
+            len(ports) == 1,
+            f"{what} can feed one input, but the model has {len(ports)} "
+            f"({listed([port.name for port in ports])}). "
+            "Give an .npz file with an array for each, under the input's name.",
+        )
+        return ports[0]
+
+    def among(self, names: Sequence[str], where: str) -> list[Port]:
+        """The ports that `names` covers. Refuses if a required one is not among them."""
+        missing = [port.name for port in self.required if port.name not in names]
+        require(
+            not missing,
+            f"{where} has no samples for input {listed(missing)}: it holds "
+            f"{listed(names) or 'nothing'}. Store each input's samples under the input's name.",
+        )
+        return [port for port in self.ports if port.name in names]

@@ -1,0 +1,188 @@
+"""CSV with one sample a row."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from onnx2mcu.data.cells import HEAD_ROWS, Row, TextFile, is_value, number, numbers
+from onnx2mcu.data.column import Column, Found, Wanted, listed, quoted
+from onnx2mcu.errors import InputError, require
+from onnx2mcu.ir.model import Port
+
+_LABEL_NAMES = ("label", "labels", "class", "target")
+_BOOKKEEPING = re.compile(r"|unnamed: 0|#|index|id|date|datetime|time|timestamp")
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Where the samples lie in a file."""
+
+    file: TextFile
+    header: list[str]
+    first_line: int
+    head: list[Row]
+    """The first rows of samples."""
+
+    @property
+    def positions(self) -> list[int]:
+        """The columns that hold anything."""
+        cells = [self.header, *(row.cells for row in self.head)]
+        return sorted({position for row in cells for position, cell in enumerate(row) if cell})
+
+    def name(self, position: int) -> str:
+        return _cell(self.header, position).lstrip("# ")
+
+    def rows(self) -> Iterator[Row]:
+        """Without comments, a repeated header, and text below the last sample."""
+        text = None
+        for row in self.file.rows():
+            if row.line < self.first_line or row.cells == self.header or _is_comment(row):
+                continue
+            if not any(map(is_value, row.cells)):
+                text = text or row
+                continue
+            if text:
+                yield text  # Among samples it is a damaged one, to be refused.
+            yield row
+
+
+def _cell(cells: Sequence[str], position: int) -> str:
+    return cells[position] if position < len(cells) else ""
+
+
+def _is_comment(row: Row) -> bool:
+    first = row.cells[0]
+    return first.startswith("#") and not re.fullmatch(r"#[A-Z/0]+[!?]?", first)  # Not #DIV/0!
+
+
+def _locate(file: TextFile, notices: list[str]) -> _Table:
+    head = list(islice(file.rows(), HEAD_ROWS))
+    counts = [0 if _is_comment(row) else sum(map(is_value, row.cells)) for row in head]
+    require(any(counts), f"{file.path} holds no numbers. A CSV file has one sample in each row.")
+    filled = [sum(map(bool, row.cells)) for row in head]
+    shapes = Counter((n, len(row.cells)) for n, row in zip(counts, head, strict=True) if n)
+    values, width = max(shapes, key=lambda shape: (shapes[shape], shape))
+
+    def is_sample(index: int) -> bool:
+        """A damaged sample counts too, so that it is refused and not skipped as a title."""
+        as_wide = len(head[index].cells) >= width and 2 * counts[index] >= values
+        return as_wide or counts[index] == filled[index] > 1
+
+    first = next(filter(is_sample, range(len(head))))
+    if _numbers_the_columns(head[first], head[first + 1 :]):
+        notices.append(f"Line {head[first].line} of {file.path} counts from 0: it is the header.")
+        first += 1
+    above = [index for index in range(first) if len(head[index].cells) == width]
+    header = head[max(above, key=filled.__getitem__)].cells if above else []
+    usual = [row for row, n in zip(head, counts, strict=True) if n and len(row.cells) == width]
+    samples = [row for row in usual if row.line >= head[first].line]
+    return _Table(file, header, head[first].line, samples)
+
+
+def _numbers_the_columns(row: Row, below: Sequence[Row]) -> bool:
+    """The header that pandas gives a frame without names."""
+    cells = [cell for cell in row.cells if cell and cell.lower() not in _LABEL_NAMES]
+    if not below or len(cells) < 2 or cells != [str(index) for index in range(len(cells))]:
+        return False
+    return len(cells) > 3 or not all(cell.isdigit() for cell in below[0].cells[-len(cells) :])
+
+
+def _size(ports: Sequence[Port]) -> int:
+    return sum(math.prod(port.shape) for port in ports)
+
+
+def _label_position(table: _Table, wanted: Wanted) -> int | None:
+    positions, inputs = table.positions, {port.name for port in wanted.ports}
+    for position in positions:
+        if table.name(position).lower() in _LABEL_NAMES and table.name(position) not in inputs:
+            return position
+    positions = [position for position in positions if not _is_bookkeeping(table, position)]
+    if len(positions) == _size(wanted.required) + 1:
+        if table.name(positions[-1]).lower() == "y":
+            return positions[-1]
+        for position in (positions[-1], positions[0]):
+            if all(
+                re.match(r"[^\W\d]", cell) and not is_value(cell) for cell in _head(table, position)
+            ):
+                return position
+    return None
+
+
+def _head(table: _Table, position: int) -> list[str]:
+    return [_cell(row.cells, position) for row in table.head]
+
+
+def _is_bookkeeping(table: _Table, position: int) -> bool:
+    return bool(table.header and _BOOKKEEPING.fullmatch(table.name(position).lower()))
+
+
+def _is_row_index(table: _Table, position: int) -> bool:
+    """The unnamed first column that pandas and R write."""
+    counting = [str(index) for index in range(len(table.head) + 1)]
+    unnamed = bool(table.header) and table.name(position).lower() in ("", "unnamed: 0")
+    return unnamed and _head(table, position) in (counting[:-1], counting[1:])
+
+
+def _assign(table: _Table, wanted: Wanted, label: int | None) -> tuple[Sequence[Port], list[int]]:
+    """The inputs that the table feeds, and the column of each of their values."""
+    positions = [p for p in table.positions if p != label and not _is_row_index(table, p)]
+    named = {table.name(position): position for position in positions}
+    if all(port.name in named and _size([port]) == 1 for port in wanted.ports):
+        return wanted.ports, [named[port.name] for port in wanted.ports]
+    for chosen in (positions, [p for p in positions if not _is_bookkeeping(table, p)]):
+        for ports in (wanted.required, wanted.ports):
+            if len(chosen) == _size(ports):
+                return ports, chosen
+    raise InputError(
+        f"{table.file.path} has {len(positions)} columns of values, but input "
+        f"{listed([port.name for port in wanted.required])} takes {_size(wanted.required)}. "
+        "Give one whole sample in each row, and name a column of classes 'label' in a header."
+    )
+
+
+def _values(table: _Table, row: Row, positions: Sequence[int], mark: str) -> list[float | None]:
+    cells = [_cell(row.cells, position) for position in positions]
+    values = numbers(cells, mark)
+    if None in values:
+        index = values.index(None)
+        problem = f"{quoted(cells[index])} is not a number" if cells[index] else "there is no value"
+        if any(number(cells[index], other) is not None for other in ".,"):
+            problem += f" with the decimal mark '{mark}' that earlier numbers have"
+        raise InputError(
+            f"{table.file.path}, line {row.line}, column {positions[index] + 1}: {problem}. "
+            "Repair or remove that row."
+        )
+    return values
+
+
+def read_csv(path: Path, wanted: Wanted) -> Found:
+    found = Found([])
+    table = _locate(TextFile.open(path), found.notices)
+    label = _label_position(table, wanted)
+    ports, positions = _assign(table, wanted, label)
+    mark = table.file.decimal_mark(
+        Row(row.line, [_cell(row.cells, position) for position in positions])
+        for row in table.rows()
+    )
+    found.columns = [Column(port) for port in ports]
+    ends = np.cumsum([_size([port]) for port in ports])
+    known, labels = set(table.positions), []
+    for row in table.rows():
+        where = f"{path}, line {row.line}"
+        require(
+            all(position in known for position, cell in enumerate(row.cells) if cell),
+            f"{where} has more values than the other rows. Repair or remove that row.",
+        )
+        values = np.array([_values(table, row, positions, mark)])
+        for column, part in zip(found.columns, np.split(values, ends[:-1], axis=1), strict=True):
+            column.append(part, where)
+        if label is not None:
+            labels.append(_cell(row.cells, label))
+    found.labels = np.array(labels) if labels else None
+    return found
