@@ -1,5 +1,6 @@
 """Finds templates/ and runtime_c/, and sets up Jinja for them."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -31,3 +32,9 @@ def environment() -> jinja2.Environment:
 
 def render(template: str, /, **values: object) -> str:
     return environment().get_template(template).render(values)
+
+
+@cache
+def macro(template: str, name: str) -> Callable[..., str]:
+    found: Callable[..., str] = getattr(environment().get_template(template).module, name)
+    return found

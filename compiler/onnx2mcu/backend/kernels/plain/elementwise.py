@@ -1,0 +1,38 @@
+"""Kernels that work on each position by itself."""
+
+from onnx2mcu.backend.expression import steps_of
+from onnx2mcu.backend.kernel import Kernel, Request
+from onnx2mcu.backend.loops import around, dense_strides, nest
+from onnx2mcu.ir.ops import Dequantize, Elementwise, Quantize
+from onnx2mcu.ir.rows import height
+from onnx2mcu.ir.types import FLOAT, INT32, Quant, Shape, limits
+
+_WORTH_A_CALL = 128
+"""Elements, over which the cost of a call is small."""
+
+
+def elementwise(op: Elementwise, request: Request) -> Kernel:
+    y, expression = request.y, steps_of(op.expr)
+    loops = nest(y.shape, *(dense_strides(x.shape) for x in (*request.inputs, y)))
+    params = {"expression": expression, "nest": loops, "height": height(y)}
+    rows = -(-_WORTH_A_CALL * height(y) // y.size)
+    return Kernel("plain/elementwise", params, expression.tables, rows=rows)
+
+
+def conversion(direction: str, quant: Quant, shape: Shape, bounds: tuple[int, int]) -> Kernel:
+    """`direction` is quantize or dequantize."""
+    if quant.axis is None:
+        whole = {"count": 1, "inner": around((1, *shape), 0)["inner"], "outer": 1}
+        scalars = {"scale": float(quant.scale), "zero_point": int(quant.zero_point)}
+        return Kernel("plain/convert", {"direction": direction, "bounds": bounds, **whole, **scalars})
+    constants = {"scales": quant.scale.astype(FLOAT), "zero_points": quant.zero_point.astype(INT32)}
+    params = {"direction": direction, "bounds": bounds, **around(shape, quant.axis)}
+    return Kernel("plain/convert", params, constants)
+
+
+def quantize(op: Quantize, request: Request) -> Kernel:
+    return conversion("quantize", op.quant, request.x.shape, limits(op.dtype))
+
+
+def dequantize(op: Dequantize, request: Request) -> Kernel:
+    return conversion("dequantize", op.quant, request.x.shape, limits(request.x.dtype))

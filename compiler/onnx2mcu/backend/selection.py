@@ -1,0 +1,47 @@
+"""Chooses each node's kernel from the target's families."""
+
+from collections.abc import Mapping
+
+from onnx2mcu.backend.kernel import Kernel, Request, Selector
+from onnx2mcu.backend.kernels import mac16, plain, riscv, smlad, tiles
+from onnx2mcu.ir.graph import Node
+from onnx2mcu.ir.ops import FusedConv
+from onnx2mcu.ir.plan import Needs
+from onnx2mcu.ir.rows import window_of, work_rows
+from onnx2mcu.targets import Target
+
+FAMILIES: Mapping[str, Selector] = {
+    "mac16": mac16.select,
+    "riscv": riscv.select,
+    "smlad": smlad.select,
+    "tiles": tiles.select,
+}
+
+
+class Selection:
+    """The planner asks about a node many times, so each choice is made once."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._chosen: dict[tuple[Node, int], Kernel] = {}
+
+    def kernel(self, node: Node, rows: int) -> Kernel:
+        if (node, rows) not in self._chosen:
+            self._chosen[node, rows] = self._select(node, rows)
+        return self._chosen[node, rows]
+
+    def needs(self, node: Node, rows: int) -> Needs:
+        kernel = self.kernel(node, rows)
+        return Needs(kernel.scratch, max(1, min(kernel.rows, rows)))
+
+    def _select(self, node: Node, rows: int) -> Kernel:
+        op, inputs = node.op, node.inputs
+        if isinstance(op, FusedConv):
+            op, inputs = op.conv, inputs[:1]
+        if window_of(node) and work_rows(node) == 1:
+            rows = node.output.shape[1]  # Each image of a batch is one call.
+        request = Request(op, inputs, node.outputs, self.target, rows)
+        for family in self.target.kernels:
+            if kernel := FAMILIES[family](request):
+                return kernel
+        return plain.select(request)

@@ -1,0 +1,70 @@
+"""What kernels ask of the arena, and the plan that answers them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.model import State
+
+ARENA_ALIGN = 8
+WORD = 4
+"""Every tensor starts on a word, or on its element size if that is more."""
+
+
+class Needs(NamedTuple):
+    scratch: int
+    """Bytes that one call may use. They don't last until the next."""
+    rows: int
+    """The fewest rows for each call at which the kernel runs at full speed."""
+
+
+NeedsOf = Callable[[Node, int], Needs]
+"""The needs of a node's kernel, when no call has more than so many rows."""
+
+
+class Call(NamedTuple):
+    node: Node
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One layer, or a group of layers that take turns over their rows. A view has no calls."""
+
+    nodes: tuple[Node, ...]
+    calls: tuple[Call, ...]
+    most_rows: Mapping[Node, int]
+    """What each node's kernel was chosen for."""
+
+
+class Place(NamedTuple):
+    offset: int
+    ring: int | None = None
+    """If set, only so many rows are held, and row r is at r % ring."""
+
+
+class Extent(NamedTuple):
+    """A range of the arena, in use from one stage to another; -1 is before the first."""
+
+    owner: Tensor | Node
+    kind: str
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    states: tuple[State, ...]
+    """After the last stage, each of these outputs is copied to its input."""
+    stages: tuple[Stage, ...]
+    places: Mapping[Tensor, Place]
+    scratch: Mapping[Node, int]
+    """The offset of each kernel's scratch. A Scan's scratch is the arena of its body."""
+    size: int
+    extents: tuple[Extent, ...]
+    bodies: Mapping[Node, "Plan"] = field(default_factory=dict)
