@@ -1,0 +1,49 @@
+"""Computes equal nodes once."""
+
+import hashlib
+from collections.abc import Hashable, Sequence
+from dataclasses import fields, is_dataclass
+
+import numpy as np
+
+from onnx2mcu.ir.builder import Builder
+from onnx2mcu.ir.expr import Expr, walk
+from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.rewrite import rewrite
+
+
+def share(graph: Graph) -> Graph:
+    known: dict[Hashable, tuple[Tensor, ...]] = {}
+    constants: dict[Tensor, Hashable] = {}
+
+    def identity(tensor: Tensor) -> Hashable:
+        if tensor.data is not None and tensor not in constants:
+            constants[tensor] = _contents(tensor.data)
+        return constants.get(tensor, tensor)
+
+    def rule(builder: Builder, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        key = (_contents(node.op), *map(identity, inputs))
+        if key not in known:
+            known[key] = builder.add_all(node.op, *inputs)
+        elif (first := known[key][0].producer) is not None:
+            first.origin = first.origin.merged(node.origin)
+        return known[key]
+
+    return rewrite(graph, rule)
+
+
+def _contents(value: object) -> Hashable:
+    """Equal for operators that compute the same. A Scan's body is equal only to itself."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
+    if isinstance(value, Expr):
+        number = {step: index for index, step in enumerate(walk(value))}
+        return tuple(
+            (step.function, step.dtype, _contents(step.value), *(number[x] for x in step.args))
+            for step in number
+        )
+    if isinstance(value, Graph):
+        return value
+    if is_dataclass(value):
+        return type(value), *(_contents(getattr(value, field.name)) for field in fields(value))
+    return repr(value)  # Tells -0.0 from 0.0.

@@ -1,0 +1,59 @@
+"""Looks ahead from the graph's inputs to the first windows that read them.
+
+Rearranging an input at once costs no more than doing it before the window, serves all its readers,
+and leaves a Pad or a normalization next to the convolution that can absorb it.
+"""
+
+from onnx2mcu.ir import ops
+from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.passes.layout import Layout
+
+
+def wanted_at_entry(graph: Graph) -> dict[Tensor, Layout]:
+    """The layout of each input, once quantized, on which all its readers agree."""
+    wanted: dict[Tensor, Layout | None] = dict.fromkeys(graph.outputs)
+    for node in reversed(graph.nodes):
+        for tensor in node.inputs:
+            layout = _wanted_by(node, tensor, wanted.get(node.outputs[0]))
+            earlier = wanted.get(tensor, layout)
+            wanted[tensor] = layout if layout and earlier and layout.same_order(earlier) else None
+
+    # Integers are less to move, and a Quantize that reads an input can leave the graph.
+    entries, readers = [], graph.readers()
+    for tensor in graph.inputs:
+        while (reader := _only_quantizing(tensor, readers)) is not None:
+            tensor = reader.output
+        entries.append(tensor)
+    return {tensor: layout for tensor in entries if (layout := wanted.get(tensor))}
+
+
+def _only_quantizing(tensor: Tensor, readers: dict[Tensor, list[Node | None]]) -> Node | None:
+    """The tensor's one reader, if it quantizes it, at once or after being rearranged."""
+    if len(readers[tensor]) != 1 or (reader := readers[tensor][0]) is None:
+        return None
+    ahead: Node | None = reader
+    for _ in range(4):
+        if ahead is None or not isinstance(ahead.op, ops.Reshape | ops.Transpose):
+            break
+        ahead = readers[ahead.output][0]
+    return reader if ahead is not None and isinstance(ahead.op, ops.Quantize) else None
+
+
+def _wanted_by(node: Node, tensor: Tensor, later: Layout | None) -> Layout | None:
+    op = node.op
+    if tensor.data is not None or tensor.size == 0:
+        return None
+    if isinstance(op, ops.Conv | ops.MaxPool | ops.MeanPool):
+        # A dense layer's weights take one row in any order.
+        is_dense = op.window.is_pointwise and tensor.size == tensor.shape[-1]
+        return None if is_dense else Layout.plain(tensor.shape)
+    if later is None:
+        return None
+    match op:
+        case ops.Transpose(perm=perm):
+            return later.transposed([perm.index(axis) for axis in range(len(perm))])
+        case ops.Reshape():
+            return later.reshaped(tensor.shape)
+        case ops.Elementwise() | ops.Quantize() | ops.Dequantize() | ops.Pad() | ops.Concat():
+            return later.fitted(tensor.shape)
+    return None
