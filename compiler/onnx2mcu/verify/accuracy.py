@@ -1,0 +1,207 @@
+"""How close the C's outputs are to ONNX Runtime's, and to the true classes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnx2mcu.folder.stored import Folder
+from onnx2mcu.ir.model import Port
+from onnx2mcu.ir.types import Array
+from onnx2mcu.text import printable
+from onnx2mcu.verify.oracle import Oracle, OracleUnavailable
+from onnx2mcu.verify.rounding import gaps, has_quantized_layers, peak
+from onnx2mcu.verify.runner import Difference
+
+MOST_SQNR = 200.0
+"""Stands for equal outputs, since JSON has no infinity."""
+
+_FLOAT_TOLERANCE = 1e-3
+"""Of an output's range: rounding adds up over a whole network, and faults are far larger."""
+_FLOAT16_TOLERANCE = 3e-2
+_LEAST_RANGE = 1e-2
+_CHANCE_SHARE = 0.01
+"""Of the samples: so few can fall on different sides of a threshold or a tie."""
+_POOR_SQNR = 10.0
+
+
+@dataclass(frozen=True)
+class OutputAccuracy:
+    name: str
+    max_error: float
+    mean_error: float
+    sqnr: float
+    """In dB."""
+    top1_agreement: float | None
+    """The share of samples with ONNX Runtime's class, if the output is scores or a class."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    outputs: list[OutputAccuracy]
+    """Empty where ONNX Runtime could not run."""
+    sqnr: float | None
+    """Of all outputs but classes and indices, pooled."""
+    top1: float | None
+    """The share of samples that the C puts in their labelled class."""
+    onnxruntime_top1: float | None
+
+
+def _sqnr(signal: float, noise: float) -> float:
+    if noise == 0:
+        return MOST_SQNR
+    if signal == 0 or not math.isfinite(noise):
+        return -MOST_SQNR
+    return min(10 * math.log10(signal / noise), MOST_SQNR)
+
+
+def _is_index(port: Port) -> bool:
+    return (
+        port.quant is None and port.dtype.kind != "f" and port.dtype.name not in ("int8", "uint8")
+    )
+
+
+def _names_a_class(port: Port) -> bool:
+    size = math.prod(port.shape)
+    return size == 1 if _is_index(port) else 1 < size == max(port.shape)
+
+
+def _class_of(output: Array) -> int:
+    return int(output.argmax() if output.size > 1 else output.item())
+
+
+@dataclass
+class _Tally:
+    """One output's running sums."""
+
+    port: Port
+    signal: float = 0.0
+    noise: float = 0.0
+    error_sum: float = 0.0
+    peak: float = 0.0
+    same_class: int = 0
+    worst_errors: list[float] = field(default_factory=list)
+
+    def add(self, want: Array, have: Array) -> None:
+        if _names_a_class(self.port):
+            self.same_class += _class_of(want) == _class_of(have)
+        if self.port.quant is not None and self.port.dtype.kind in "iu":
+            want, have = self.port.quant.dequantize(want), self.port.quant.dequantize(have)
+        # ONNX does not say how far a NaN spreads, so only ONNX Runtime's numbers count.
+        finite = np.isfinite(want)
+        want, errors = want[finite].astype(np.float64), gaps(want, have)[finite]
+        self.signal += float(np.sum(want**2))
+        self.noise += float(np.sum(errors**2))
+        self.error_sum += float(errors.sum()) / max(1, errors.size)
+        self.peak = max(self.peak, peak(want))
+        self.worst_errors.append(float(errors.max(initial=0)))
+
+    def result(self) -> OutputAccuracy:
+        count, largest = len(self.worst_errors), float(np.finfo(np.float32).max)
+        return OutputAccuracy(
+            self.port.name,
+            max_error=min(max(self.worst_errors), largest),
+            mean_error=min(self.error_sum / count, largest),
+            sqnr=_sqnr(self.signal, self.noise),
+            top1_agreement=self.same_class / count if _names_a_class(self.port) else None,
+        )
+
+    def strays(self, tolerance: float) -> list[int]:
+        """The samples that are further off than float rounding explains."""
+        allowed = tolerance * (self.peak + _LEAST_RANGE) if self.port.dtype.kind == "f" else 0
+        return [sample for sample, error in enumerate(self.worst_errors) if error > allowed]
+
+
+class Scorer:
+    """Takes the C's outputs sample by sample, in the ports' own types."""
+
+    def __init__(self, folder: Folder, labels: Array | None) -> None:
+        self.notices: list[str] = []
+        self._folder, self._labels = folder, labels
+        ports = [folder.model.outputs[index] for index in folder.model.public_outputs]
+        self._tallies = [_Tally(port) for port in ports]
+        self._classifier = next((i for i, port in enumerate(ports) if _names_a_class(port)), None)
+        self._count = self._hits = self._oracle_hits = 0
+        self._misshapen: Difference | None = None
+        self._oracle: Oracle | None = None
+        if labels is not None and self._classifier is None:
+            self.notices.append("The labels are not used: no output is a class or class scores.")
+        try:
+            self._oracle = Oracle(folder)
+        except OracleUnavailable as error:
+            self._do_without_oracle(error)
+
+    def add(self, sample: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._hits += self._is_hit(outputs)
+        try:
+            if self._oracle is not None:
+                self._compare(self._oracle(sample), outputs)
+        except OracleUnavailable as error:
+            self._do_without_oracle(error)
+        self._count += 1
+
+    def accuracy(self) -> Accuracy:
+        tallies = self._compared
+        pooled = [tally for tally in tallies if not _is_index(tally.port)] or tallies
+        signal, noise = sum(t.signal for t in pooled), sum(t.noise for t in pooled)
+        labelled = self._labels is not None and self._classifier is not None and self._count > 0
+        return Accuracy(
+            [tally.result() for tally in tallies],
+            sqnr=_sqnr(signal, noise) if pooled else None,
+            top1=self._hits / self._count if labelled else None,
+            onnxruntime_top1=self._oracle_hits / self._count if labelled and tallies else None,
+        )
+
+    def verdict(self) -> Difference | None:
+        """Quantization is meant to change the outputs; nothing else is."""
+        if self._misshapen:
+            return self._misshapen
+        model, sqnr = self._folder.model, self.accuracy().sqnr
+        if self._folder.manifest["quantize"] or has_quantized_layers(model.graph):
+            if sqnr is not None and sqnr < _POOR_SQNR:
+                self.notices.append(
+                    f"At {sqnr:.1f} dB the outputs are mostly noise. Check that these samples "
+                    "are scaled like the calibration samples, or quantize to int16."
+                )
+            return None
+        half = any("float16" in notice for notice in model.notices)
+        for tally in self._compared:
+            strays = tally.strays(_FLOAT16_TOLERANCE if half else _FLOAT_TOLERANCE)
+            words = (
+                f"Output '{printable(tally.port.name)}' differs from ONNX Runtime's on "
+                f"{len(strays)} of {self._count} samples, by up to {max(tally.worst_errors):.3g}"
+            )
+            if len(strays) > _CHANCE_SHARE * self._count:
+                return Difference(f"{words}, although the model is not quantized.", strays[0])
+            if strays:
+                self.notices.append(f"{words}. Rounding at a threshold or a tie can do that.")
+        return None
+
+    @property
+    def _compared(self) -> list[_Tally]:
+        return [tally for tally in self._tallies if self._oracle and tally.worst_errors]
+
+    def _compare(self, wanted: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._oracle_hits += self._is_hit(wanted)
+        for tally, want, have in zip(self._tallies, wanted, outputs, strict=True):
+            if want.dtype.kind not in "biuf":
+                continue  # A classifier's labels may be text, which the C gives as numbers.
+            if np.squeeze(want).shape == np.squeeze(have).shape:
+                tally.add(want.reshape(have.shape), have)
+            elif not self._misshapen:
+                self._misshapen = Difference(
+                    f"Output '{printable(tally.port.name)}' has shape {list(have.shape)}, "
+                    f"but ONNX Runtime gives {list(want.shape)}.",
+                    self._count,
+                )
+
+    def _is_hit(self, outputs: Sequence[Array]) -> bool:
+        if self._labels is None or self._classifier is None:
+            return False
+        output = outputs[self._classifier]
+        return output.dtype.kind in "biuf" and _class_of(output) == int(self._labels[self._count])
+
+    def _do_without_oracle(self, error: OracleUnavailable) -> None:
+        self._oracle = None
+        self.notices.append(f"ONNX Runtime {error}, so the C is not compared with it.")

@@ -1,0 +1,78 @@
+"""ONNX Runtime on the original model: the one check that shares no code with the compiler."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx2mcu.folder.stored import Folder
+from onnx2mcu.ir.model import Port
+from onnx2mcu.ir.types import Array
+from onnx2mcu.text import printable
+
+_FATAL_ONLY = 4
+
+
+class OracleUnavailable(Exception):
+    """ONNX Runtime cannot load or run the model."""
+
+
+class Oracle:
+    """Keeps its own states from call to call, as the C does."""
+
+    def __init__(self, folder: Folder) -> None:
+        import onnxruntime as ort  # Slow to import, and only this class needs it.
+
+        self._model = model = folder.model
+        options = ort.SessionOptions()
+        # Its rewrites change the results of quantized models, from one processor to the next.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+        options.log_severity_level = _FATAL_ONLY
+        try:
+            self._session = ort.InferenceSession(
+                folder.onnx, options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # Its errors have no closer common base.
+            raise OracleUnavailable(f"cannot load the model ({printable(str(error))})") from error
+        self._feeds = {
+            port.name: _to_onnx_order(_start(port), port)
+            for port in (model.inputs[state.input] for state in model.states)
+        }
+
+    def __call__(self, sample: Sequence[Array]) -> list[Array]:
+        """The public outputs, with their axes in the ports' order."""
+        model = self._model
+        for index, value in zip(model.public_inputs, sample, strict=True):
+            self._feeds[model.inputs[index].name] = _to_onnx_order(value, model.inputs[index])
+        try:
+            outputs = list(map(_as_array, self._session.run(None, self._feeds)))
+        except Exception as error:
+            raise OracleUnavailable(f"cannot run the model ({printable(str(error))})") from error
+        for state in model.states:
+            name = model.inputs[state.input].name
+            self._feeds[name] = outputs[state.output].reshape(self._feeds[name].shape)
+        return [
+            np.moveaxis(outputs[index], 1, -1)
+            if model.outputs[index].channels_last
+            else outputs[index]
+            for index in model.public_outputs
+        ]
+
+
+def _start(port: Port) -> Array:
+    zeros = np.zeros(port.shape, port.dtype)
+    if port.quant is None or port.dtype.kind == "f":
+        return zeros
+    return port.quant.quantize(zeros, port.dtype)
+
+
+def _to_onnx_order(value: Array, port: Port) -> Array:
+    return np.array(np.moveaxis(value, -1, 1) if port.channels_last else value, order="C")
+
+
+def _as_array(output: Any) -> Array:
+    """A ZipMap gives a dictionary of scores for each row."""
+    if isinstance(output, list) and all(isinstance(row, dict) for row in output):
+        return np.array([list(row.values()) for row in output], np.float32)
+    return np.asarray(output)

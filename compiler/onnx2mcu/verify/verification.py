@@ -1,0 +1,134 @@
+"""`onnx2mcu verify`: the C against the numpy reference, and against ONNX Runtime."""
+
+import math
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnx2mcu.data import Dataset
+from onnx2mcu.errors import require
+from onnx2mcu.folder.stored import Folder
+from onnx2mcu.ir.model import Samples
+from onnx2mcu.ir.ops.movement import IndexOutOfRange
+from onnx2mcu.ir.reference import run_model
+from onnx2mcu.progress import Progress, silent
+from onnx2mcu.targets import target_named
+from onnx2mcu.verify.accuracy import Accuracy, Scorer
+from onnx2mcu.verify.checker import Checker, Differs
+from onnx2mcu.verify.cores import Core
+from onnx2mcu.verify.harness import CORES, open_harness
+from onnx2mcu.verify.machine import DEFAULT_BUILD, BuildOptions, Host
+from onnx2mcu.verify.runner import Difference, Runner
+
+
+@dataclass(frozen=True)
+class Verification:
+    name: str
+    place: str
+    """host, or the emulated core, or the board's port."""
+    passed: bool
+    samples: int
+    """How many agreed with the reference. Checking stops at the first that does not."""
+    bit_exact: bool
+    """False on a difference, and where floats agree only within the tolerance."""
+    difference: Difference | None
+    accuracy: Accuracy
+    notices: list[str]
+
+
+def verify(
+    folder: Folder,
+    dataset: Dataset | None = None,
+    on: str = "host",
+    progress: Progress = silent,
+    *,
+    min_sqnr: float | None = None,
+    build: BuildOptions = DEFAULT_BUILD,
+) -> Verification:
+    """Builds the C in `folder` and runs it on `dataset`, or else on the folder's own samples."""
+    require(on in ("host", "emulator"), f"--on {on!r} is unknown. Choose host or emulator.")
+    machine = Host(build) if on == "host" else core_of(folder, build)
+    with open_harness(folder, machine) as harness:
+        return verify_with(harness, folder, dataset, progress, min_sqnr=min_sqnr)
+
+
+def core_of(folder: Folder, build: BuildOptions = DEFAULT_BUILD) -> Core:
+    return CORES[target_named(folder.manifest["target"]).isa](build)
+
+
+def verify_with(
+    runner: Runner,
+    folder: Folder,
+    dataset: Dataset | None = None,
+    progress: Progress = silent,
+    *,
+    min_sqnr: float | None = None,
+) -> Verification:
+    require(min_sqnr is None or math.isfinite(min_sqnr), "--min-sqnr must be a number of dB.")
+    samples = own_samples(folder) if dataset is None else _public_samples(folder, dataset)
+    checker = Checker(folder, runner, samples)
+    scorer = Scorer(folder, None if dataset is None else dataset.labels)
+    task, done = f"Verifying on {runner.place}", 0
+    progress(task, done, len(samples))
+    try:
+        with closing(checker.outputs()) as checked:
+            for outputs in checked:
+                scorer.add(samples[done], outputs)
+                done += 1
+                progress(task, done, len(samples))
+        difference = scorer.verdict() or _shortfall(scorer.accuracy(), min_sqnr)
+    except Differs as differs:
+        difference = differs.difference
+    notices = [*(_OWN_SAMPLES if dataset is None else dataset.notices), *scorer.notices]
+    if runner.fingerprint not in (None, folder.manifest["fingerprint"]):
+        foreign = f"The C comes from another model or other options than {folder.name}.json."
+        message = f"{difference.message} {foreign}" if difference else foreign
+        difference = replace(difference or Difference(""), message=message)
+    return Verification(
+        folder.name,
+        runner.place,
+        passed=difference is None,
+        samples=done,
+        bit_exact=checker.bit_exact and done == len(samples),
+        difference=difference,
+        accuracy=scorer.accuracy(),
+        notices=notices,
+    )
+
+
+_OWN_SAMPLES = (
+    "The samples are the folder's own, from the calibration data or else noise. "
+    "Give --data to measure accuracy.",
+)
+
+
+def own_samples(folder: Folder) -> Samples:
+    """The stored samples, with zeros for their integers if noise makes a bad index."""
+    try:
+        if any(value.dtype.kind in "iu" for value in folder.samples[0]):
+            list(run_model(folder.model, folder.samples))
+    except IndexOutOfRange:
+        return [
+            [np.zeros_like(value) if value.dtype.kind in "iu" else value for value in sample]
+            for sample in folder.samples
+        ]
+    return folder.samples
+
+
+def _public_samples(folder: Folder, dataset: Dataset) -> Samples:
+    wanted = [folder.model.inputs[index] for index in folder.model.public_inputs]
+    require(
+        [(p.name, p.shape, p.dtype) for p in wanted]
+        == [(p.name, p.shape, p.dtype) for p in dataset.ports],
+        f"The samples are not for the inputs that {folder.name}_run takes. Load them for those.",
+    )
+    require(len(dataset.samples), "There are no samples to verify with. Give at least one.")
+    return dataset.samples
+
+
+def _shortfall(accuracy: Accuracy, min_sqnr: float | None) -> Difference | None:
+    if min_sqnr is None or (accuracy.sqnr is not None and accuracy.sqnr >= min_sqnr):
+        return None
+    found = "cannot be measured" if accuracy.sqnr is None else f"is {accuracy.sqnr:.1f} dB"
+    return Difference(f"The SQNR against ONNX Runtime {found}; --min-sqnr asks for {min_sqnr:g}.")
