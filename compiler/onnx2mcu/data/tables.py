@@ -16,6 +16,7 @@ from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir.model import Port
 
 _LABEL_NAMES = ("label", "labels", "class", "target")
+_SUMMARY_NAMES = ("total", "totals", "grand total", "sum", "mean", "average")
 _BOOKKEEPING = re.compile(r"|unnamed: 0|#|index|id|date|datetime|time|timestamp")
 
 
@@ -39,16 +40,16 @@ class _Table:
         return _cell(self.header, position).lstrip("# ")
 
     def rows(self) -> Iterator[Row]:
-        """Without comments, a repeated header, and text below the last sample."""
-        text = None
+        """Without comments, a repeated header, and text or totals below the last sample."""
+        held: list[Row] = []
         for row in self.file.rows():
             if row.line < self.first_line or row.cells == self.header or _is_comment(row):
                 continue
-            if not any(map(is_value, row.cells)):
-                text = text or row
+            if not any(map(is_value, row.cells)) or _is_summary(row):
+                held.append(row)
                 continue
-            if text:
-                yield text  # Among samples it is a damaged one, to be refused.
+            yield from held  # Among samples they are samples too, though maybe damaged ones.
+            held.clear()
             yield row
 
 
@@ -59,6 +60,10 @@ def _cell(cells: Sequence[str], position: int) -> str:
 def _is_comment(row: Row) -> bool:
     first = row.cells[0]
     return first.startswith("#") and not re.fullmatch(r"#[A-Z/0]+[!?]?", first)  # Not #DIV/0!
+
+
+def _is_summary(row: Row) -> bool:
+    return next(filter(None, row.cells)).lower().rstrip(":") in _SUMMARY_NAMES
 
 
 def _locate(file: TextFile, notices: list[str]) -> _Table:
@@ -103,15 +108,17 @@ def _label_position(table: _Table, wanted: Wanted) -> int | None:
         if table.name(position).lower() in _LABEL_NAMES and table.name(position) not in inputs:
             return position
     positions = [position for position in positions if not _is_bookkeeping(table, position)]
+    texts = [position for position in positions if _is_text(table, position)]
     if len(positions) == _size(wanted.required) + 1:
+        if texts in ([positions[0]], [positions[-1]]):
+            return texts[0]
         if table.name(positions[-1]).lower() == "y":
             return positions[-1]
-        for position in (positions[-1], positions[0]):
-            if all(
-                re.match(r"[^\W\d]", cell) and not is_value(cell) for cell in _head(table, position)
-            ):
-                return position
     return None
+
+
+def _is_text(table: _Table, position: int) -> bool:
+    return not any(map(is_value, _head(table, position)))
 
 
 def _head(table: _Table, position: int) -> list[str]:
@@ -135,12 +142,14 @@ def _assign(table: _Table, wanted: Wanted, label: int | None) -> tuple[Sequence[
     named = {table.name(position): position for position in positions}
     if all(port.name in named and _size([port]) == 1 for port in wanted.ports):
         return wanted.ports, [named[port.name] for port in wanted.ports]
-    for chosen in (positions, [p for p in positions if not _is_bookkeeping(table, p)]):
+    numeric = [position for position in positions if not _is_text(table, position)]
+    measured = [position for position in numeric if not _is_bookkeeping(table, position)]
+    for chosen in (positions, numeric, measured):
         for ports in (wanted.required, wanted.ports):
             if len(chosen) == _size(ports):
                 return ports, chosen
     raise InputError(
-        f"{table.file.path} has {len(positions)} columns of values, but input "
+        f"{table.file.path} has {len(numeric)} columns of numbers, but input "
         f"{listed([port.name for port in wanted.required])} takes {_size(wanted.required)}. "
         "Give one whole sample in each row, and name a column of classes 'label' in a header."
     )
