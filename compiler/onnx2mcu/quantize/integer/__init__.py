@@ -45,11 +45,11 @@ def lower(builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format
 
 def _lower(builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format) -> Tensor:
     op, x = node.op, inputs[0]
-    if all(tensor.dtype != FLOAT for tensor in node.inputs) and not isinstance(op, ops.Elementwise):
+    if isinstance(op, ops.Elementwise):
+        return lower_elementwise(builder, op.expr, inputs, node.output.shape, output)
+    if node.inputs[0].dtype != FLOAT:
         raise NoIntegerForm
     match op:
-        case ops.Elementwise():
-            return lower_elementwise(builder, op.expr, inputs, node.output.shape, output)
         case ops.Concat():
             return movement.concat(builder, op, inputs, output)
         case ops.Pad():

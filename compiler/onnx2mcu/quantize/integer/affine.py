@@ -15,6 +15,7 @@ from onnx2mcu.quantize.integer.ranged import Ranged, emit
 _NOISE = 1e-6
 """Less than this part of a step is the rounding of float64, not a property of the scales."""
 _LONGEST_SHIFT = 60
+_KEPT_FRACTION_BITS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,18 +79,28 @@ class Affine:
         counts = (part / np.asarray(step) for part in (self.offset, *self.terms.values()))
         return all(np.all(np.abs(count - np.rint(count)) <= _NOISE) for count in counts)
 
-    def rounded(self, step: ArrayLike, low: ArrayLike, high: ArrayLike) -> Ranged:
-        """The value in steps, rounded half up and clamped, as (sum(m * integer) + c) >> shift."""
+    def rounded(
+        self, step: ArrayLike, low: ArrayLike, high: ArrayLike, tolerance: float | None = None
+    ) -> Ranged:
+        """The value in steps, rounded half up and clamped, as (sum(m * integer) + c) >> shift.
+
+        `tolerance` is the part of a step by which the multipliers may move the unrounded value.
+        """
         lows, highs = np.asarray(low), np.asarray(high)
         steps = self.times(1 / np.asarray(step))._within_reach_of(lows, highs)
-        tolerance = min(1 / 4, (float(highs.max()) - float(lows.min()) + 1) / 2**14)
-        return steps._at_shift(steps._best_shift(tolerance)).clamp(lows, highs)
+        span = float(highs.max()) - float(lows.min()) + 1
+        tolerance = tolerance or max(min(1 / 4, span / 2**14), span / 2**32)
+        if (shift := steps._best_shift(tolerance)) is None:
+            steps = steps._narrowed(lows, highs)
+            if (shift := steps._best_shift(tolerance)) is None:
+                raise NoIntegerForm
+        return steps._at_shift(shift).clamp(lows, highs)
 
-    def whole(self, step: ArrayLike) -> Ranged:
+    def whole(self, step: ArrayLike, tolerance: float | None = None) -> Ranged:
         """The value in steps, whatever its size."""
         low, high = self.times(1 / np.asarray(step)).bounds
         ends = np.floor(np.min(low) + _NOISE), np.ceil(np.max(high) - _NOISE)
-        return self.rounded(step, *ends)
+        return self.rounded(step, *ends, tolerance)
 
     def stored(self, output: Format, rank: int, low: ArrayLike, high: ArrayLike) -> Ranged:
         scales = output.scales(rank)
@@ -101,6 +112,21 @@ class Affine:
         reach = np.min(low - most) - 1, np.max(high - least) + 1
         return Affine(self.terms, np.clip(self.offset, *reach))
 
+    def _narrowed(self, low: Array, high: Array) -> "Affine":
+        """Without the bits of a wide integer that are far below a step or can only saturate."""
+        narrowed = Affine.constant(self.offset)
+        for x, weight in self.terms.items():
+            if len(self.terms) == 1 and np.all(weight != 0):
+                ends = np.broadcast_arrays(*((end - self.offset) / weight for end in (low, high)))
+                least, most = (
+                    int(np.clip(end, x.low, x.high)) for end in (np.min(ends), np.max(ends))
+                )
+                x = x.clamp(least - 1, most + 1)
+            idle = -math.frexp(float(np.max(np.abs(weight))))[1] - _KEPT_FRACTION_BITS
+            bits = min(max(idle, 0), _LONGEST_SHIFT)
+            narrowed += Affine.scaled(x >> bits, weight * 2.0**bits)
+        return narrowed
+
     def _error(self, shift: int) -> float:
         """The most that multipliers with `shift` fraction bits are off by, in steps."""
         errors = (
@@ -109,13 +135,13 @@ class Affine:
         )
         return float(np.max(sum(errors, np.zeros(()))))
 
-    def _best_shift(self, tolerance: float) -> int:
+    def _best_shift(self, tolerance: float) -> int | None:
         """The shortest exact shift, else the longest that 32 bits allow, else one for 64."""
         weights = [float(np.max(np.abs(weight))) for weight in self.terms.values()]
         sizes = [x.magnitude for x in self.terms]
         reach = float(np.dot(weights, np.array(sizes, float)) + np.max(np.abs(self.offset))) + 1
         if not reach < 2.0**60:
-            raise NoIntegerForm
+            return None
 
         def longest(bits: int) -> int:
             room = 2.0**bits - sum(sizes) - 2
@@ -128,7 +154,7 @@ class Affine:
             if shift >= 0 and self._error(shift) <= tolerance:
                 # One bit more can be exact and still fit, as the estimate of the reach is rough.
                 return exact if exact == shift + 1 else shift
-        raise NoIntegerForm
+        return None
 
     def _at_shift(self, shift: int) -> Ranged:
         total, offset = Ranged.of(0), self.offset * 2.0**shift

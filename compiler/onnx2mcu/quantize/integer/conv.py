@@ -33,7 +33,7 @@ def integer_conv(
         conv = replace(conv, window=replace(window, before=(0, 0), after=(0, 0)))
     scales = np.broadcast_to(np.asarray(sum_scale, np.float64), len(weights))
     ratios = scales / output.quant.scale
-    low, high = output.nearest(conv.low, 1), output.nearest(conv.high, 1)
+    low, high = output.by_channel(conv.low), output.by_channel(conv.high)
     if common(low) is not None and common(high) is not None and _zeros_fold(output, ratios):
         return builder.add(_layer(conv, x, weights, scales, output), x, quant=output.quant)
     # A Conv has one zero point and one clamp, so each channel's own are applied behind it.
@@ -63,14 +63,14 @@ def _layer(conv: Conv, x: Tensor, weights: Array, scales: Array, output: Format)
         conv,
         weights=weights,
         weight_scale=None,
-        low=int(output.nearest(conv.low, 1).min()),
-        high=int(output.nearest(conv.high, 1).max()),
+        low=int(output.by_channel(conv.low).min()),
+        high=int(output.by_channel(conv.high).max()),
         pad_value=Format.of(x).common_zero or 0,
         dtype=output.dtype,
     )
     is_fixed, fixed = _constant_channels(layer, x.dtype, bias, ratios, zero)
     # Without weights the float bias is all there is, and it need not be whole steps of the sum.
-    alone = output.nearest(np.clip(conv.bias, conv.low, conv.high), 1)
+    alone = output.nearest(np.clip(conv.bias, conv.low, conv.high), 4).ravel()
     fixed = np.where(weights.any(axis=(1, 2, 3)), fixed, alone)
     layer = replace(
         layer,

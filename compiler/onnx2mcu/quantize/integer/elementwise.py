@@ -39,6 +39,11 @@ def lower_elementwise(
     raise NoIntegerForm
 
 
+def magnitude_of(root: ex.Expr, inputs: Sequence[Tensor]) -> float:
+    """A bound on the absolute value of a float expression."""
+    return Translator(root, inputs, Format.covering(1), _ATTEMPTS[-1][0]).magnitude()
+
+
 def _error(root: ex.Expr, integer: ex.Expr, inputs: Sequence[Tensor], output: Format) -> float:
     """How many steps the integer expression is from the float one, on seeded random inputs."""
     rank = inputs[0].rank
@@ -46,7 +51,7 @@ def _error(root: ex.Expr, integer: ex.Expr, inputs: Sequence[Tensor], output: Fo
     shapes += [x.shape for x in inputs if x.data is not None]
     channels = np.broadcast_shapes(output.scales(rank).shape, *shapes)
     shape, random = (-(-_PROBES // math.prod(channels)), *channels), np.random.default_rng(0)
-    stored = {x: _probes(x, shape, random) for x in inputs}
+    stored = {x: probes(x, shape, random) for x in inputs}
     want = ex.evaluate(root, [_meaning(x, stored[x]) for x in inputs]).astype(np.float64)
     if root.dtype == FLOAT:
         want = np.clip(want / output.scales(rank) + output.zeros(rank), *limits(output.dtype))
@@ -55,7 +60,7 @@ def _error(root: ex.Expr, integer: ex.Expr, inputs: Sequence[Tensor], output: Fo
     return float(np.quantile(np.nan_to_num(np.abs(got - want)), 1 - _OUTLIERS))
 
 
-def _probes(x: Tensor, shape: Shape, random: np.random.Generator) -> Array:
+def probes(x: Tensor, shape: Shape, random: np.random.Generator) -> Array:
     """Stored values of all sizes: uniform ones alone would mostly saturate the output."""
     if x.data is not None:
         return x.data

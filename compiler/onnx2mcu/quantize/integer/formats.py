@@ -57,6 +57,10 @@ class Format:
         steps = np.rint(np.asarray(real, np.float64) / self.scales(rank)) + self.zeros(rank)
         return np.asarray(np.clip(np.nan_to_num(steps), *limits(self.dtype))).astype(INT64)
 
+    def by_channel(self, real: float) -> Array:
+        """How each channel stores one number."""
+        return self.nearest(real, (self.quant.axis or 0) + 1).ravel()
+
     def constant(self, real: Array) -> Tensor:
         tensor = constant(self.nearest(real, real.ndim), self.dtype)
         tensor.quant = self.quant

@@ -83,15 +83,24 @@ def move(builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format)
     """A node that only selects values of its first input."""
     x, *indices = inputs
     if x.quant is None:
-        assert x.data is not None
-        fitting = Format.covering(float(np.abs(x.data[np.isfinite(x.data)]).max(initial=0)))
-        x = requantize(builder, x, output if output.quant.axis is None else fitting)
+        x = requantize(builder, x, _table_format(node, output))
     held = kept_format(node, Format.of(x))
     if held is None:
         x = requantize(builder, x, output) if output.quant.axis is None else per_tensor(builder, x)
         held = Format.of(x)
     op = replace(node.op, dtype=x.dtype) if isinstance(node.op, ops.Reduce) else node.op
     return requantize(builder, builder.add(op, x, *indices, quant=held.quant), output)
+
+
+def _table_format(node: Node, output: Format) -> Format:
+    """For the constant of a Gather: the output's own format, unless that varies with the index."""
+    indices, axis = node.inputs[1], output.quant.axis
+    assert isinstance(node.op, ops.Gather)
+    if axis is None or axis < node.op.axis:
+        return output
+    if axis >= node.op.axis + indices.rank:
+        return Format(output.dtype, replace(output.quant, axis=axis - indices.rank + 1))
+    return Format.covering(output.magnitude)
 
 
 def concat(builder: Builder, op: ops.Concat, inputs: Sequence[Tensor], output: Format) -> Tensor:

@@ -11,7 +11,7 @@ from onnx2mcu.quantize.integer.affine import Affine, per_tensor, store
 from onnx2mcu.quantize.integer.formats import Format
 from onnx2mcu.quantize.integer.ranged import Ranged, kept
 from onnx2mcu.quantize.integer.sums import total
-from onnx2mcu.quantize.integer.tables import WHOLE_TABLE, changing_part, tabulate
+from onnx2mcu.quantize.integer.tables import ROUNDING, WHOLE_TABLE, changing_part, tabulate
 
 _FRACTION_BITS = 16
 """Of a base-2 exponent, and of a logarithm's mantissa."""
@@ -62,7 +62,7 @@ def _exponentials(below: Ranged, scale: float, one: int) -> Ranged:
     last = (one.bit_length() + 2) * unit - 1
     t = Affine.scaled(below, scale / math.log(2)).rounded(1 / unit, 0, last)
     values = one * 2.0 ** (-np.arange(unit) / unit)
-    mantissa = tabulate(t.low_bits(_FRACTION_BITS), values, 1 + values / 2**17)
+    mantissa = tabulate(t.low_bits(_FRACTION_BITS), values, ROUNDING + values / 2**17)
     return mantissa.rounded_shift(t >> _FRACTION_BITS).known(0, one)
 
 

@@ -10,7 +10,7 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.ir.types import INT16, INT32, Array, Quant, limits
+from onnx2mcu.ir.types import INT8, INT16, INT32, Array, Quant, limits
 from onnx2mcu.quantize.integer.affine import Affine, per_tensor, requantize, store
 from onnx2mcu.quantize.integer.formats import Format, NoIntegerForm, common
 from onnx2mcu.quantize.integer.ranged import Ranged, emit, register_for
@@ -98,12 +98,27 @@ def _operand(builder: Builder, x: Tensor, inner: int) -> Tensor:
 
 
 def _weights(x: Tensor, axis: int, reach: int) -> Tensor:
-    """A float constant in int16, with a scale for each row or column of the product."""
+    """A float constant in integers, with a scale for each row or column of the product."""
     if x.data is None or not np.all(np.isfinite(x.data)):
         raise NoIntegerForm
-    steps = limits(INT32)[1] // reach
-    steps = min(steps, limits(INT16)[1]) if steps >= _FEWEST_WEIGHT_STEPS else limits(INT16)[1]
-    others = tuple(other for other in range(x.rank) if other != axis)
-    largest: Array = np.abs(x.data).max(axis=others).astype(np.float64)
-    scales = np.where(largest > 0, largest, largest.max() or 1) / steps
-    return Format(INT16, Quant.of(scales, 0, axis)).constant(x.data)
+    most = limits(INT32)[1] // reach
+    most = min(most, limits(INT16)[1]) if most >= _FEWEST_WEIGHT_STEPS else limits(INT16)[1]
+    rows = np.moveaxis(x.data, axis, 0).reshape(x.shape[axis], -1).astype(np.float64)
+    largest = np.abs(rows).max(axis=1)
+    largest[largest == 0] = largest.max() or 1
+    steps = _own_steps(rows / largest[:, None], most)
+    dtype = INT8 if steps.max() <= limits(INT8)[1] else INT16
+    return Format(dtype, Quant.of(largest / steps, 0, axis)).constant(x.data)
+
+
+def _own_steps(rows: Array, otherwise: int) -> Array:
+    """For rows within +-1 that were dequantized from bytes, how many steps make 1."""
+
+    def are_whole(values: Array) -> Array:
+        return np.asarray(np.all(np.abs(values - np.rint(values)) < 1e-4, axis=1))
+
+    found = np.full(len(rows), otherwise)
+    for steps in range(255, 0, -1):
+        likely = np.flatnonzero(are_whole(rows[:, :8] * steps))
+        found[likely[are_whole(rows[likely] * steps)]] = steps
+    return found

@@ -8,13 +8,15 @@ from onnx2mcu.quantize.integer.ranged import Ranged, narrowest
 
 WHOLE_TABLE = 256
 """Up to this many values are stored as they are."""
+ROUNDING = 1.25
+"""A tolerance of about a step: half for rounding the knots, half for the line, and the curve."""
 _LONGEST_SEGMENT = 12
 _ZONE_BYTES = 3
 _WORTH_ZONES = 512
 """Zones cost about ten instructions a value, so they must save this many bytes."""
 
 
-def tabulate(x: Ranged, values: Array, tolerance: ArrayLike = 1.0) -> Ranged:
+def tabulate(x: Ranged, values: Array, tolerance: ArrayLike = ROUNDING) -> Ranged:
     """values[x - x.low], to within `tolerance` where the table is interpolated."""
     assert len(values) == x.high - x.low + 1
     if len(values) <= WHOLE_TABLE:
@@ -55,7 +57,7 @@ def _extended(values: Array) -> Array:
     extra = -len(values) % (1 << _LONGEST_SEGMENT) + 1
     tail = values[-1] + (values[-1] - values[-2]) * np.arange(1, extra + 1)
     dtype = narrowest(int(np.rint(values.min())), int(np.rint(values.max())))
-    return np.rint(np.concatenate([values, np.clip(tail, *limits(dtype))])).astype(INT64)
+    return np.asarray(np.rint(np.concatenate([values, np.clip(tail, *limits(dtype))])), INT64)
 
 
 def _segments_fit(curve: Array, values: Array, tolerance: Array, bits: int) -> Array:

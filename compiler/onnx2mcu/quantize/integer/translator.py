@@ -8,12 +8,12 @@ import numpy as np
 from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir.builder import constant
 from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.ir.types import BOOL, FLOAT, INT64, Array, limits
+from onnx2mcu.ir.types import BOOL, FLOAT, Array, limits
 from onnx2mcu.quantize.integer.affine import Affine
 from onnx2mcu.quantize.integer.chains import Chain, chains_in, constants_in
 from onnx2mcu.quantize.integer.formats import Format, NoIntegerForm, common
 from onnx2mcu.quantize.integer.ranged import Ranged, choose, read
-from onnx2mcu.quantize.integer.tables import WHOLE_TABLE, changing_part, tabulate
+from onnx2mcu.quantize.integer.tables import ROUNDING, WHOLE_TABLE, changing_part, tabulate
 
 _TABLE_POINTS = 1 << 17
 _SURVEY_POINTS = 4097
@@ -41,6 +41,9 @@ class Translator:
             return self._plain(self._root)
         least, most = map(np.asarray, limits(self._output.dtype))
         return self._stored(self._root, least, most).as_type(self._output.dtype)
+
+    def magnitude(self) -> float:
+        return self._real(self._root).magnitude
 
     # The last steps work on stored values, where saturation and a clamp are one operation.
 
@@ -96,6 +99,10 @@ class Translator:
     ) -> tuple[Ranged, Array]:
         """The chain's source as an integer, and the real value of each number that it can be."""
         source = self._real(chain.source)
+        (x, weight), *others = source.terms.items()
+        scale, offset = common(weight), common(source.offset)
+        if not others and scale and offset is not None and x.high - x.low <= _TABLE_POINTS:
+            return x, np.arange(x.low, x.high + 1) * scale + offset
         step, (lows, highs) = source.finest_weight, source.bounds
         low, high = float(np.min(lows)), float(np.max(highs))
         if not math.isfinite(high - low):
@@ -132,8 +139,9 @@ class Translator:
         largest = float(np.max(np.abs(results[np.isfinite(results)]), initial=1e-30))
         step = _power_above(largest / 2**self._bits, 1.0)
         steps = np.clip(results, -largest, largest).clip(max=(2**self._bits - 1) * step) / step
-        needed = 8 * self._output.dtype.itemsize + (2 if self._bits > 16 else 0)
-        return Affine.scaled(tabulate(index, steps, 1 + np.abs(steps) / 2 ** (needed + 2)), step)
+        significant = 8 * self._output.dtype.itemsize + self._bits // 6
+        tolerance = ROUNDING + np.abs(steps) / 2**significant
+        return Affine.scaled(tabulate(index, steps, tolerance), step)
 
     def _extremes(self, chain: Chain) -> tuple[float, float]:
         low, high = self._real(chain.source).bounds
@@ -171,8 +179,7 @@ class Translator:
                 return Affine.scaled(self._on_one_grid(x)[1][0].clamp(-1, 1), 1)
             case (("floor" | "ceil" | "round"), [x]):
                 self.rounds_inside = True
-                nudge = {"floor": _TIE - 0.5, "ceil": 0.5 - _TIE, "round": 0}[name]
-                return Affine.scaled((x + Affine.constant(nudge)).whole(1), 1)
+                return Affine.scaled(_to_whole(name, x), 1)
         raise NoIntegerForm
 
     def _on_one_grid(self, *values: Affine) -> tuple[Array, list[Ranged]]:
@@ -235,9 +242,8 @@ class Translator:
         if expr.dtype == BOOL:
             return ex.call("not", self._compared_with_zero("equal", reals[0]))
         self.rounds_inside = True
-        low, high = limits(expr.dtype if expr.dtype.itemsize < 8 else INT64)
-        down, up = ((reals[0] + Affine.constant(by)).whole(1) for by in (_TIE - 0.5, 0.5 - _TIE))
-        return (down.at_least(0) + up.at_most(0)).clamp(low, high).as_type(expr.dtype)
+        down, up = _to_whole("floor", reals[0]), _to_whole("ceil", reals[0])
+        return (down.at_least(0) + up.at_most(0)).clamp(*limits(expr.dtype)).as_type(expr.dtype)
 
     def _compared_with_zero(self, name: str, value: Affine) -> ex.Expr:
         if len(value.terms) == 1:
@@ -252,6 +258,19 @@ class Translator:
         fine = _power_above(value.magnitude / 2**29, value.finest_weight)
         step = value.finest_weight if value.lies_on(value.finest_weight) else fine
         return value.whole(step).compare(name, 0)
+
+
+def _to_whole(name: str, value: Affine) -> Ranged:
+    """floor, ceil, or round with halves to even."""
+    tie = min(_TIE, value.finest_weight / 4)
+
+    def nearest(moved_by: float) -> Ranged:
+        return (value + Affine.constant(moved_by)).whole(1, tie / 2)
+
+    if name != "round":
+        return nearest(tie - 0.5 if name == "floor" else 0.5 - tie)
+    up, down = nearest(tie), nearest(-tie)
+    return up - (up - down).known(0, 1) * up.low_bits(1)
 
 
 def _power_above(size: float, unit: float) -> float:

@@ -1,0 +1,146 @@
+"""What a quantized model says, or leaves open, about the floats between its integers."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx2mcu.ir import expr as ex
+from onnx2mcu.ir import ops
+from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.reference import run_graph
+from onnx2mcu.ir.types import FLOAT, INT32, Array, Quant
+from onnx2mcu.quantize.integer.elementwise import magnitude_of, probes
+from onnx2mcu.quantize.integer.formats import Format, NoIntegerForm
+from onnx2mcu.quantize.integer.signs import recast, signed_type
+
+_PROBED_VALUES = 4096
+_MOST_PROBES = 32
+
+
+def selects(node: Node) -> bool:
+    """Every output is one of the input's values, or a constant: it commutes with quantization."""
+    match node.op:
+        case ops.Reduce(kind=kind):
+            return kind in ("max", "min")
+        case ops.Elementwise(expr=expr):
+            return clamp_bounds(expr) is not None
+    moves = ops.Reshape | ops.Transpose | ops.Slice | ops.Expand | ops.Gather | ops.Concat | ops.Pad
+    return isinstance(node.op, moves | ops.MaxPool)
+
+
+def clamp_bounds(expr: ex.Expr) -> list[float] | None:
+    """The numbers that the expression clamps its input to, if that is all it does."""
+    bounds = []
+    while expr.function in ("min", "max") and expr.args[1].function == "literal":
+        bounds.append(expr.args[1].value)
+        expr = expr.args[0]
+    return bounds if expr.function == "arg" else None
+
+
+def stated_format(node: Node) -> Format | None:
+    """The signed format of a Quantize or Dequantize that integer layers can work with."""
+    if not isinstance(node.op, ops.Quantize | ops.Dequantize):
+        return None
+    stored = node.output if isinstance(node.op, ops.Quantize) else node.inputs[0]
+    if stored.dtype.itemsize > 2 or not np.all(node.op.quant.scale > 0):
+        return None
+    return recast(Format(stored.dtype, node.op.quant), signed_type(stored.dtype))
+
+
+def wanted_formats(graph: Graph) -> dict[Tensor, Format]:
+    """The format that all of a tensor's readers put it in, or take it to be in."""
+    readers = graph.readers()
+    wanted: dict[Tensor, Format] = {}
+
+    def wish(reader: Node | None) -> Format | None:
+        if reader is None or not selects(reader):
+            return stated_format(reader) if reader else None
+        later = wanted.get(reader.output)
+        return later if later and later.quant.axis is None else None
+
+    for tensor in reversed([*graph.inputs, *(x for node in graph.nodes for x in node.outputs)]):
+        first, *others = [wish(reader) for reader in readers[tensor]] or [None]
+        if first and all(other and first.same_as(other) for other in others):
+            wanted[tensor] = first
+    return wanted
+
+
+def safe_format(node: Node, inputs: Sequence[Tensor], wide: bool) -> Format | None:
+    """A format that the node's output cannot overflow: int16, or int32 for `wide` sums."""
+    try:
+        with np.errstate(all="ignore"):
+            magnitude = _magnitude(node, inputs)
+    except NoIntegerForm:
+        return None
+    if not math.isfinite(magnitude):
+        return None
+    covering = Format.covering(magnitude)
+    if wide and isinstance(node.op, ops.Conv | ops.MatMul):
+        return Format(INT32, Quant.of(covering.quant.scale / 2**15))
+    return covering
+
+
+def _magnitude(node: Node, inputs: Sequence[Tensor]) -> float:
+    op, x = node.op, inputs[0]
+    if isinstance(op, ops.Elementwise):
+        return magnitude_of(op.expr, inputs)
+    sizes = [_held_magnitude(tensor) for tensor in inputs if tensor.quant or tensor.dtype == FLOAT]
+    match op:
+        case ops.Conv():
+            gains = np.abs(op.real_weights).sum(axis=(1, 2, 3))
+            ends = np.clip(op.bias + np.outer([-1, 1], gains * sizes[0]), op.low, op.high)
+            return float(np.abs(ends).max())
+        case ops.MatMul():
+            return x.shape[-1] * math.prod(sizes)
+        case ops.Softmax():
+            # The last step below 1 stands for 1, which saves a bit.
+            return 2 * sizes[0] + math.log(x.shape[op.axis]) if op.log else 1 - 2**-15
+        case ops.Normalize():
+            return math.sqrt(math.prod(x.shape[axis] for axis in op.axes))
+        case ops.Reduce(kind="sum"):
+            return sizes[0] * x.size / node.output.size
+        case ops.CumSum():
+            return sizes[0] * x.shape[op.axis]
+        case ops.Resample():
+            return sizes[0] * float(np.abs(op.weights).sum(axis=1).max())
+        case ops.Pad():
+            return max(sizes[0], abs(op.value))
+    return max(sizes)
+
+
+def _held_magnitude(x: Tensor) -> float:
+    return Format.of(x).magnitude if x.data is None else float(np.abs(x.data).max(initial=0))
+
+
+def probed(integer: Tensor, real: Tensor, sources: set[Tensor]) -> tuple[Array, Array]:
+    """Two ways to compute one tensor from the same `sources`, run on seeded random integers."""
+    graph = _between(sources, [integer, real])
+    random = np.random.default_rng(0)
+    count = min(-(-_PROBED_VALUES // real.size), _MOST_PROBES)
+    runs = [run_graph(graph, [_probe(x, random) for x in graph.inputs]) for _ in range(count)]
+    stored, reals = zip(*runs, strict=True)
+    return np.array([Format.of(integer).quant.dequantize(x) for x in stored]), np.array(reals)
+
+
+def _probe(x: Tensor, random: np.random.Generator) -> Array:
+    # A wide integer that is not quantized may be an index, and zero is always a valid one.
+    is_index = x.quant is None and x.dtype.itemsize > 2
+    return np.zeros(x.shape, x.dtype) if is_index else probes(x, x.shape, random)
+
+
+def _between(sources: set[Tensor], outputs: Sequence[Tensor]) -> Graph:
+    inputs: dict[Tensor, None] = {}
+    nodes: dict[Node, None] = {}
+    stack = [(x, False) for x in outputs]
+    while stack:
+        x, is_ready = stack.pop()
+        if x.data is not None or x.producer in nodes:
+            continue
+        if x in sources or x.producer is None:
+            inputs[x] = None
+        elif is_ready:
+            nodes[x.producer] = None
+        else:
+            stack += [(x, True), *((operand, False) for operand in x.producer.inputs)]
+    return Graph(tuple(inputs), tuple(nodes), tuple(outputs))
