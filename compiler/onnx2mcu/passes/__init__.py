@@ -11,6 +11,7 @@ from onnx2mcu.passes.fold_successors import fold_successors
 from onnx2mcu.passes.fuse_elementwise import fuse_chains, fuse_clamped_sums, fuse_functions
 from onnx2mcu.passes.fuse_residuals import fuse_residuals
 from onnx2mcu.passes.ports import with_channels_last, with_states
+from onnx2mcu.passes.prune_channels import prune_channels
 from onnx2mcu.passes.share import share
 from onnx2mcu.passes.simplify import simplify
 
@@ -32,6 +33,7 @@ FINISH: Sequence[Pass] = (
     simplify,
     share,
     partial(fold_predecessors, keep_input_scalers=False),
+    prune_channels,
     fuse_chains,
     fuse_residuals,
 )

@@ -9,7 +9,7 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.rewrite import rewrite
-from onnx2mcu.ir.types import FLOAT
+from onnx2mcu.ir.types import FLOAT, Shape
 from onnx2mcu.passes.affine import Affine, affine_of, is_uniform
 from onnx2mcu.passes.sole_readers import SoleReaders
 
@@ -20,42 +20,51 @@ _LARGEST_OFFSET = 256
 def fold_predecessors(graph: Graph, *, keep_input_scalers: bool) -> Graph:
     """A scaler treats an input's features unalike. The quantizer gives each a scale from it."""
     sole = SoleReaders(graph)
-    near_input: set[Tensor] = set()
+    kept = _input_scalers(graph) if keep_input_scalers else set()
+    scaled: set[Tensor] = set()
 
-    def is_scaler(x: Tensor, affine: Affine) -> bool:
-        alike = is_uniform(affine.scale) and is_uniform(affine.offset)
-        return not alike and (x.producer is None or x in near_input)
+    def absorbed(conv: ops.Conv, x: Tensor, shape: Shape) -> tuple[ops.Conv, Tensor, Shape] | None:
+        """One step back, for a Conv that reads `x` as `shape`."""
+        source = x.producer
+        if source and isinstance(source.op, ops.Pad) and x.shape == shape:
+            padded = _padded(conv, source.op)
+            return (padded, source.inputs[0], source.inputs[0].shape) if padded else None
+        if source is None or sole.producer(x) is None or x in scaled:
+            return None
+        if isinstance(source.op, ops.Reshape):
+            return conv, source.inputs[0], shape
+        if (found := affine_of(source.op, source.inputs)) is None:
+            return None
+        folded = _preceded_by(conv, found[1].by_channel(x.shape, shape[3]))
+        return (folded, found[0], shape) if folded else None
 
     def rule(builder: Builder, node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
         sole.visit(node, inputs)
-        if isinstance(node.op, ops.Reshape | ops.Transpose | ops.Elementwise):
-            variables = [x for x in inputs if x.data is None]
-            result = builder.add(node.op, *inputs)
-            if len(variables) == 1 and (not variables[0].producer or variables[0] in near_input):
-                near_input.add(result)
-            return result
+        scaled.update(new for old, new in zip(node.inputs, inputs, strict=True) if old in kept)
         if not isinstance(conv := node.op, ops.Conv):
             return None
         x, shape = inputs[0], inputs[0].shape
-        while x.producer is not None:
-            source, folded = x.producer, None
-            if isinstance(source.op, ops.Pad) and x.shape == shape:
-                x, folded = source.inputs[0], _padded(conv, source.op)
-                shape = x.shape if folded else shape
-            elif sole.producer(x) and isinstance(source.op, ops.Reshape):
-                x = source.inputs[0]
-                continue
-            elif sole.producer(x) and (found := affine_of(source.op, source.inputs)):
-                x, affine = found
-                if not (keep_input_scalers and is_scaler(x, affine)):
-                    folded = _preceded_by(conv, affine.by_channel(x.shape, shape[3]))
-            if folded is None:
-                x = source.outputs[0] if len(source.outputs) == 1 else x
-                break
-            conv, builder.origin = folded, builder.origin.merged(source.origin)
+        while x.producer and (step := absorbed(conv, x, shape)):
+            if step[0] is not conv:
+                builder.origin = builder.origin.merged(x.producer.origin)
+            conv, x, shape = step
         return None if conv is node.op else builder.add(conv, builder.reshape(x, shape))
 
     return rewrite(graph, rule)
+
+
+def _input_scalers(graph: Graph) -> set[Tensor]:
+    """The outputs of per-feature affine nodes that nothing but such steps parts from an input."""
+    near_input, scalers = set(graph.inputs), set()
+    for node in graph.nodes:
+        variables = {x for x in node.inputs if x.data is None}
+        is_light = isinstance(node.op, ops.Reshape | ops.Transpose | ops.Elementwise)
+        if is_light and len(variables) == 1 and variables <= near_input:
+            near_input.add(node.output)
+            found = affine_of(node.op, node.inputs)
+            if found and not (is_uniform(found[1].scale) and is_uniform(found[1].offset)):
+                scalers.add(node.output)
+    return scalers
 
 
 def _padded(conv: ops.Conv, pad: ops.Pad) -> ops.Conv | None:

@@ -8,7 +8,8 @@ from onnx2mcu.ir.graph import Graph, Node, Tensor
 _WINDOWS = (ops.Conv, ops.MaxPool, ops.MeanPool)
 _KEEP_AXES = (
     ops.ArgReduce, ops.Concat, ops.CumSum, ops.Dequantize, ops.Elementwise, ops.Expand, ops.Gather,
-    ops.Normalize, ops.Pad, ops.Quantize, ops.Reduce, ops.Resample, ops.Slice, ops.Softmax, ops.TopK,
+    ops.Normalize, ops.Pad, ops.Quantize, ops.Reduce, ops.Resample, ops.Slice, ops.Softmax,
+    ops.TopK,
 )  # fmt: skip
 
 

@@ -45,5 +45,6 @@ def _contents(value: object) -> Hashable:
     if isinstance(value, Graph):
         return value
     if is_dataclass(value):
-        return type(value), *(_contents(getattr(value, field.name)) for field in fields(value))
+        parts = tuple(_contents(getattr(value, field.name)) for field in fields(value))
+        return type(value).__name__, parts
     return repr(value)  # Tells -0.0 from 0.0.
