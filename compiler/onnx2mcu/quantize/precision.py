@@ -1,0 +1,186 @@
+"""Which tensors and weights get 16 bits, given the mode, the user's pins and what each costs."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2mcu.errors import InputError, require
+from onnx2mcu.ir import ops
+from onnx2mcu.ir.graph import Graph, Node
+from onnx2mcu.ir.types import INT16
+from onnx2mcu.quantize.calibration import Calibration, elements, peak_elements
+from onnx2mcu.quantize.groups import Group
+from onnx2mcu.quantize.layers import BYTES, LONG_SUMS, SHORT_SUMS, Weights, by_input
+from onnx2mcu.quantize.rounding import least_steps
+from onnx2mcu.quantize.scales import Scales
+from onnx2mcu.quantize.stacks import all_nodes
+from onnx2mcu.text import printable
+
+PIN_TYPES = ("int8", "int16x8", "int16", "float")
+
+_WORK_PER_ELEMENT = 2
+"""What handling an element in 16 bits costs more, in multiply-accumulates."""
+_CHEAP_SHARE, _CHEAP_WORK = 0.01, 2048
+"""Under int8, 16-bit tensors may add this share of the model's work, and this much more."""
+_CHEAP_BYTES = 256
+"""A tensor of this size may be widened even where it sets the peak of RAM."""
+_MEASURABLE = 0.01
+"""The share of the noise that a wider tensor must remove."""
+_COMPENSATED = 0.4
+"""The usual share of the weights' rounding noise that is left after compensation."""
+_SHORT_SUM_NOISE = 1e-7
+"""Under int16, 32-bit sums may cost noise up to 70 dB below the outputs."""
+
+
+@dataclass(frozen=True)
+class Precision:
+    wide: frozenset[Group | Node]
+    """The groups in int16, and the layers with int16 weights."""
+
+    def widened(self, upgrades: Iterable["Upgrade"]) -> "Precision":
+        return Precision(self.wide.union(*(upgrade.parts for upgrade in upgrades)))
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    parts: tuple[Group | Node, ...]
+    noise: float
+    """The estimated share of the outputs' power that it removes."""
+    cost: float
+    """As a share of the model's work, plus a share of its weights."""
+
+
+def _names(node: Node) -> tuple[str, ...]:
+    return (node.origin.name, *node.origin.onnx_nodes)
+
+
+def pinned_nodes(graph: Graph, pins: Mapping[str, str]) -> dict[Node, str]:
+    """Each node's pin. One on a Scan holds for its body."""
+    named: dict[str, list[Node]] = {}
+    for node in all_nodes(graph):
+        inside = all_nodes(node.op.body) if isinstance(node.op, ops.Scan) else ()
+        covered = [node, *inside]
+        for name in _names(node):
+            named.setdefault(name, []).extend(covered)
+    found: dict[Node, str] = {}
+    for name, kind in pins.items():
+        shown = printable(name)
+        require(
+            kind in PIN_TYPES,
+            f"cannot pin '{shown}' to '{printable(kind)}': the types are {', '.join(PIN_TYPES)}",
+        )
+        if name not in named:
+            near = difflib.get_close_matches(name, named, 3, cutoff=0)
+            raise InputError(
+                f"cannot pin '{shown}': no layer or ONNX node of that name is left after folding. "
+                f"The nearest names are {', '.join(repr(printable(x)) for x in near) or 'none'}; "
+                "`onnx2mcu inspect` lists the layers"
+            )
+        for node in named[name]:
+            require(
+                found.setdefault(node, kind) == kind,
+                f"cannot pin '{shown}' to {kind}: it is part of the layer "
+                f"'{printable(node.origin.name)}', which is pinned to {found[node]}; keep one pin",
+            )
+    return found
+
+
+def weight_noise(known: Calibration, scales: Scales, node: Node, kind: Weights) -> float:
+    """The estimated share of the outputs' power that rounding the layer's weights adds."""
+    conv = node.op
+    assert isinstance(conv, ops.Conv)
+    gains = by_input(conv, scales.gain(node.inputs[0]))
+    steps = least_steps((conv.real_weights * gains).reshape(len(gains), -1), kind.room)
+    energies = known.sensitivity.weights.get(node, 0) / gains[:, 0, 0] ** 2
+    return _COMPENSATED * float(steps**2 / 12 @ np.sum(energies, 1))
+
+
+class Planner:
+    def __init__(self, known: Calibration, pins: Mapping[Node, str]) -> None:
+        self._known, graph = known, known.model.graph
+        self._layers = [
+            node
+            for node in all_nodes(graph)
+            if isinstance(node.op, ops.Conv)
+            and node.op.rescale is None
+            and node not in known.floats
+        ]
+        self._work = graph.macs + _WORK_PER_ELEMENT * elements(graph)
+        self._dictated = self._from_pins(pins)
+        self._dictated.update(
+            {group: True for group in known.distinct_groups if group.is_recurrent}
+        )
+        self.narrowest = Precision(frozenset(x for x, wide in self._dictated.items() if wide))
+        everything: list[Group | Node] = [*known.distinct_groups, *self._layers]
+        self.widest = Precision(frozenset(x for x in everything if self._dictated.get(x, True)))
+
+    def _from_pins(self, pins: Mapping[Node, str]) -> dict[Group | Node, bool]:
+        """A pin holds for what a layer writes, and for what it reads unless that is pinned too."""
+        groups, dictated = self._known.groups, dict[Group | Node, bool]()
+        integer = {node: kind for node, kind in pins.items() if kind != "float"}
+        for node, kind in integer.items():
+            dictated.update({groups[x]: kind != "int8" for x in node.inputs if x in groups})
+        for node, kind in integer.items():
+            dictated.update({groups[x]: kind != "int8" for x in node.outputs if x in groups})
+            dictated[node] = kind == "int16"
+        return dictated
+
+    def _extra_work(self, group: Group) -> int:
+        readers = {node for x in group.members for node in self._known.readers[x] if node}
+        macs = sum(node.macs for node in readers if not isinstance(node.op, ops.Scan))
+        return macs + _WORK_PER_ELEMENT * sum(x.size for x in group.sources)
+
+    def upgrades(self) -> list[Upgrade]:
+        """Every step up from the narrowest precision, the best value first."""
+        known, found = self._known, []
+        scales = Scales(known, [x for x in self.narrowest.wide if isinstance(x, Group)])
+        for group in known.distinct_groups:
+            if group not in self._dictated:
+                cost = (self._extra_work(group) + 1) / self._work
+                found.append(Upgrade((group,), scales.noise(group), cost))
+        sizes = {node: _weight_count(node) for node in self._layers}
+        total = sum(sizes.values())
+        for node, size in sizes.items():
+            source = known.groups[node.inputs[0]]
+            if node not in self._dictated and self._dictated.get(source, True):
+                cost = size / total + node.macs / self._work
+                found.append(
+                    Upgrade((node, source), weight_noise(known, scales, node, BYTES), cost)
+                )
+        return sorted(found, key=lambda upgrade: -upgrade.noise / upgrade.cost)
+
+    def cheap(self, upgrades: Sequence[Upgrade]) -> list[Upgrade]:
+        """The small tensors, such as logits, that int8 widens because it is nearly free."""
+        noise = sum(upgrade.noise for upgrade in upgrades)
+        budget = _CHEAP_SHARE + _CHEAP_WORK / self._work
+        room = max(peak_elements(self._known.model.graph) // 2, _CHEAP_BYTES)
+        chosen = []
+        for upgrade in upgrades:
+            match upgrade.parts:
+                case (Group(is_input=False, members=members),):
+                    fits = upgrade.cost <= budget and 2 * max(x.size for x in members) <= room
+                    if fits and upgrade.noise > _MEASURABLE * noise:
+                        chosen.append(upgrade)
+                        budget, noise = budget - upgrade.cost, noise - upgrade.noise
+        return chosen
+
+    def weights(self, precision: Precision, scales: Scales) -> dict[Node, Weights]:
+        """Of the int16 layers, those that lose least by it get sums that fit 32 bits."""
+        kinds = {node: LONG_SUMS if node in precision.wide else BYTES for node in self._layers}
+        noises = {
+            node: weight_noise(self._known, scales, node, SHORT_SUMS)
+            for node in self._layers
+            if node in precision.wide and scales.format(node.inputs[0]).dtype == INT16
+        }
+        budget = _SHORT_SUM_NOISE
+        for node in sorted(noises, key=lambda node: noises[node] / (node.macs + 1)):
+            if noises[node] <= budget:
+                kinds[node], budget = SHORT_SUMS, budget - noises[node]
+        return kinds
+
+
+def _weight_count(node: Node) -> int:
+    assert isinstance(node.op, ops.Conv)
+    return node.op.weights.size

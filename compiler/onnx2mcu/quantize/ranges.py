@@ -1,0 +1,107 @@
+"""Streaming statistics of a tensor, and the range that they call for.
+
+Arrays here are [side, ...cells]. Side 0 is upwards and side 1 downwards, negated, so that both
+are treated alike. A cell is a set of elements with one gain, such as a channel.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2mcu.ir.types import Array, Shape
+
+_KEPT = 8
+_PRIOR_DECAY = 0.15
+"""The tail that is assumed, as a share of the range, in place of samples that are missing."""
+
+
+class Extremes:
+    """For each cell and side, the few largest of the samples' own extremes."""
+
+    def __init__(self, shape: Shape, cells: Shape) -> None:
+        self._axes = tuple(axis + 1 for axis, size in enumerate(cells) if size == 1)
+        self.values_in_cell = math.prod(shape) // math.prod(cells)
+        self.top = np.empty((0, 2, *cells), np.float32)
+        """Largest first."""
+        self.samples = 0
+        self.is_finite = True
+
+    def observe(self, stack: Array) -> None:
+        sides = [stack.max(self._axes, keepdims=True), -stack.min(self._axes, keepdims=True)]
+        if not np.isfinite(sides).all():
+            self.is_finite = False
+            return self.observe(np.nan_to_num(stack, posinf=0, neginf=0))
+        known = np.concatenate([self.top, np.stack(sides, 1)])
+        self.top = np.sort(known, 0)[::-1][: _KEPT + 1].copy()
+        self.samples += len(stack)
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The least and the greatest value seen."""
+        return -float(self.top[0, 1].max()), float(self.top[0, 0].max())
+
+
+@dataclass(frozen=True)
+class Tails:
+    """An exponential tail on each side of each cell, which foresees values not yet seen.
+
+    Arrays are [side, cell].
+    """
+
+    peak: Array
+    start: Array
+    decay: Array
+    bound: Array
+    """No value beyond it occurs, or matters."""
+    rate: Array
+    """[cell]: the share of values that lie beyond `start`."""
+
+    @staticmethod
+    def fit(seen: Extremes, low: float, high: float) -> "Tails":
+        top = seen.top.astype(np.float64).reshape(len(seen.top), 2, -1)
+        bound = np.broadcast_to(np.array([[high], [-low]]), top.shape[1:])
+        top = np.clip(top, -bound[::-1], bound)
+        beyond = min(len(top) - 1, seen.samples // 2)
+        missing = max(_KEPT // 2 - beyond, 0) * _PRIOR_DECAY * np.abs(top[0])
+        excess = (top[:beyond] - top[beyond]).sum(0) + missing
+        # Neighbours are alike, so a sample that passes `start` does so with several values.
+        rate = max(beyond, 1) / seen.samples / math.sqrt(seen.values_in_cell)
+        decay = excess / max(beyond, _KEPT // 2)
+        return Tails(top[0], top[beyond], decay, bound, np.full(top.shape[2], rate))
+
+    @staticmethod
+    def filling(seen: Extremes, low: float, high: float) -> "Tails":
+        """Every value between the bounds is to be expected, whatever was seen."""
+        ends = np.broadcast_to(np.array([[high], [-low]]), (2, seen.top[0, 0].size))
+        return Tails(ends, ends, np.zeros_like(ends), ends, np.ones(ends.shape[1]))
+
+    @staticmethod
+    def joined(parts: Sequence["Tails"]) -> "Tails":
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return Tails(*(np.concatenate(column, -1) for column in columns))
+
+    def clipping(self, limits: Array) -> Array:
+        """[cell]: the mean squared error of saturating at `limits`."""
+        decay = np.maximum(self.decay, 1e-30)
+        short = np.maximum(self.start - limits, 0)
+        reached = self.rate * np.exp(-np.maximum(limits - self.start, 0) / decay)
+        tail = np.minimum(2 * decay * (decay + short), np.maximum(self.bound - limits, 0) ** 2)
+        # Short of `start`, ever more of the ordinary values are lost too.
+        bulk = np.sqrt(self.rate) * short**2
+        return np.asarray((reached * tail + bulk).sum(0))
+
+    def best_limits(self, steps: int) -> Array:
+        """The limits at which rounding to `steps` steps and clipping together are least."""
+        limits = self.start
+        for _ in range(3):
+            span = np.maximum(limits.sum(0), self.decay.sum(0)) + 1e-30
+            odds = 12 * steps**2 * self.rate * self.decay / span
+            limits = np.minimum(self.start + self.decay * np.log(np.maximum(odds, 1)), self.bound)
+        return limits
+
+    def roomy_limits(self, steps: int) -> Array:
+        """For 16 bits, where a bit of headroom costs little: at least twice what was seen."""
+        doubled = np.minimum(self.peak + np.maximum(self.peak.sum(0), self.peak), self.bound)
+        return np.asarray(np.maximum(self.best_limits(steps), doubled))

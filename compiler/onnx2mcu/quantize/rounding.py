@@ -1,0 +1,102 @@
+"""Integer weights, with an exponent for each output channel.
+
+Weights here are [groups, outputs of a group, depth], and the inputs that they meet are rows:
+[groups, rows, depth].
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2mcu.ir.types import Array
+
+_WIDEST_BLOCK = 1024
+"""Columns whose errors are traded against each other. Time grows with its cube."""
+_BATCH = 32
+_DAMPING = 0.01
+K = {"ind": 1000, "refit": 0, "shrink": 0.5}
+
+
+@dataclass(frozen=True)
+class Room:
+    """What a row of integer weights must fit."""
+
+    largest: int
+    total: float = np.inf
+    """The most that a row's magnitudes may add up to."""
+    finest: float = 0.0
+    """The least step, a power of two. Dead rows round to zero under it."""
+
+
+def least_steps(weights: Array, room: Room) -> Array:
+    """For each row, the least power of two with which it fits, however it is rounded."""
+    sizes = np.abs(weights).astype(np.float64)
+    spare = max(room.total - weights.shape[-1], room.total / 2)
+    needed = np.maximum(sizes.max(-1) / (room.largest + 0.49), sizes.sum(-1) / spare)
+    return np.asarray(2.0 ** np.ceil(np.log2(np.maximum(needed, max(room.finest, 2.0**-100)))))
+
+
+def nearest(weights: Array, steps: Array, largest: int) -> Array:
+    return np.asarray(np.clip(np.rint(weights / steps[..., None]), -largest, largest))
+
+
+def covariance(rows: Array, independent: float) -> Array:
+    """Of centred rows, drawn towards its diagonal as far as there are too few to trust it."""
+    matrix = (rows.swapaxes(1, 2) @ rows).astype(np.float64) / rows.shape[1]
+    diagonal = np.einsum("gii->gi", matrix)
+    floor = _DAMPING * diagonal.mean(1, keepdims=True) + 1e-6
+    diagonal += K["shrink"] * diagonal * rows.shape[2] / independent + floor
+    return np.asarray(matrix)
+
+
+def _compensated(exact: Array, matrix: Array, largest: int) -> Array:
+    """Rounds column by column, and lets the columns still open make up for each error (GPTQ)."""
+    order = np.argsort(np.einsum("gii->i", matrix), kind="stable")
+    factor = np.linalg.cholesky(matrix[:, order][:, :, order])
+    factor /= np.einsum("gii->gi", factor)[:, None]
+    exact = np.ascontiguousarray(exact[..., order].swapaxes(1, 2))
+    errors, spread = np.zeros_like(exact), factor.swapaxes(1, 2)
+    for stop in range(len(order), 0, -_BATCH):
+        start = max(stop - _BATCH, 0)
+        aims = exact[:, start:stop] + spread[:, start:stop, stop:] @ errors[:, stop:]
+        for at in reversed(range(start, stop)):
+            owed = spread[:, at, None, at + 1 : stop] @ errors[:, at + 1 : stop]
+            whole = np.clip(np.rint(aims[:, at - start] + owed[:, 0]), -largest, largest)
+            errors[:, at] = exact[:, at] - whole
+    return np.asarray(np.rint(exact - errors).swapaxes(1, 2)[..., np.argsort(order)])
+
+
+def _blocks(depth: int) -> list[slice]:
+    size = -(-depth // -(-depth // _WIDEST_BLOCK))
+    return [slice(start, start + size) for start in range(0, depth, size)]
+
+
+def best_rounding(
+    weights: Array, rows: Array, misses: Array, samples: int, room: Room
+) -> tuple[Array, Array]:
+    """Integers and their steps. Each row takes the candidate with the least error on `rows`.
+
+    The candidates are plain and compensated rounding, and the latter at half the step, which
+    clips the largest weights.
+    """
+    independent = min(rows.shape[1], samples * K["ind"])
+    if (
+        K["refit"]
+        and len(_blocks(weights.shape[2])) == 1
+        and independent > K["refit"] * weights.shape[2]
+    ):
+        pull = (rows.swapaxes(1, 2) @ misses) / rows.shape[1]
+        weights = weights + np.linalg.solve(covariance(rows, independent), pull).swapaxes(1, 2)
+    step = least_steps(weights, room)
+    steps = np.stack([step, step, np.maximum(step / 2, room.finest)])
+    exact = weights / steps[..., None]
+    whole, errors = nearest(weights, steps, room.largest), np.zeros(steps.shape)
+    for block in _blocks(weights.shape[2]):
+        matrix = covariance(rows[..., block], independent)
+        both = _compensated(np.concatenate(exact[1:, ..., block], 1), matrix, room.largest)
+        whole[1:, ..., block] = np.split(both, 2, 1)
+        gaps = (whole - exact)[..., block]
+        errors += (gaps @ matrix * gaps).sum(-1) * steps**2
+    errors[np.abs(whole).sum(-1) > room.total] = np.inf
+    best = errors.argmin(0)[None]
+    return np.take_along_axis(whole, best[..., None], 0)[0], np.take_along_axis(steps, best, 0)[0]
