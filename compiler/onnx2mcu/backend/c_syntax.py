@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from onnx2mcu.ir.types import BOOL, FLOAT, INT32, Array, DType, limits
+from onnx2mcu.resources import environment
 
 _OTHER_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bool": "uint8_t"}
 
@@ -45,3 +47,8 @@ def narrowest(values: Array) -> Array:
         if np.array_equal(values.astype(dtype), values):
             return values.astype(dtype)
     return values.astype(np.int64)
+
+
+environment().filters.update(
+    c_type=c_type, c_number=c_number, c_int=partial(c_number, dtype=INT32), c_rows=c_rows
+)

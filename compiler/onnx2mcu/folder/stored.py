@@ -78,8 +78,8 @@ def open_folder(path: Path) -> Folder:
         file = path / f"{names[0]}{SUFFIX}"
         with np.load(file, allow_pickle=False) as arrays:
             model = serial.from_arrays(arrays)
-            columns = [arrays[f"samples{i}"] for i in range(len(model.public_inputs))]
             rows = range(int(arrays["sample_count"]))
+            columns = [arrays[f"samples{i}"] for i in range(len(model.public_inputs)) if rows]
             samples = [[np.asarray(column[row]) for column in columns] for row in rows]
             return Folder(path, manifest, model, arrays["onnx"].tobytes(), samples)
     except (OSError, EOFError, ValueError, LookupError, TypeError, zipfile.BadZipFile) as error:

@@ -1,5 +1,7 @@
 """Kernels that work on each position by itself."""
 
+import math
+
 from onnx2mcu.backend.expression import steps_of
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.loops import around, dense_strides, nest
@@ -19,20 +21,22 @@ def elementwise(op: Elementwise, request: Request) -> Kernel:
     return Kernel("plain/elementwise", params, expression.tables, rows=rows)
 
 
-def conversion(direction: str, quant: Quant, shape: Shape, bounds: tuple[int, int]) -> Kernel:
+def _conversion(direction: str, quant: Quant, shape: Shape, bounds: tuple[int, int]) -> Kernel:
     """`direction` is quantize or dequantize."""
     if quant.axis is None:
-        whole = {"count": 1, "inner": around((1, *shape), 0)["inner"], "outer": 1}
+        whole = {"count": 1, "inner": math.prod(shape), "outer": 1}
         scalars = {"scale": float(quant.scale), "zero_point": int(quant.zero_point)}
-        return Kernel("plain/convert", {"direction": direction, "bounds": bounds, **whole, **scalars})
+        return Kernel(
+            "plain/convert", {"direction": direction, "bounds": bounds, **whole, **scalars}
+        )
     constants = {"scales": quant.scale.astype(FLOAT), "zero_points": quant.zero_point.astype(INT32)}
     params = {"direction": direction, "bounds": bounds, **around(shape, quant.axis)}
     return Kernel("plain/convert", params, constants)
 
 
 def quantize(op: Quantize, request: Request) -> Kernel:
-    return conversion("quantize", op.quant, request.x.shape, limits(op.dtype))
+    return _conversion("quantize", op.quant, request.x.shape, limits(op.dtype))
 
 
 def dequantize(op: Dequantize, request: Request) -> Kernel:
-    return conversion("dequantize", op.quant, request.x.shape, limits(request.x.dtype))
+    return _conversion("dequantize", op.quant, request.x.shape, limits(request.x.dtype))

@@ -17,7 +17,11 @@ def conv(op: Conv, request: Request) -> Kernel:
             constants["scales"] = op.weight_scale.astype(FLOAT)
         return Kernel("plain/conv", params, constants)
     sums = plan_sums(op, request.x.dtype)
-    constants = {"weights": sums.weights, "bias": narrowest(sums.bias), "shift": narrowest(sums.shift)}
+    constants = {
+        "weights": sums.weights,
+        "bias": narrowest(sums.bias),
+        "shift": narrowest(sums.shift),
+    }
     if sums.form != "shift":
         constants["multiplier"] = narrowest(sums.multiplier)
     params |= {"sums": sums, "total": "int64_t" if sums.form == "wide" else "int32_t"}

@@ -1,0 +1,3 @@
+from onnx2mcu.cli.main import main
+
+main()

@@ -1,0 +1,68 @@
+"""Each command as a function. Failures that a user can act on raise Onnx2McuError."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from onnx2mcu import frontend
+from onnx2mcu.data import ImageOptions, load_samples
+from onnx2mcu.errors import require
+from onnx2mcu.folder.manifest import Manifest
+from onnx2mcu.folder.naming import checked_name, default_name
+from onnx2mcu.folder.stored import open_folder
+from onnx2mcu.folder.writing import check_destination, write_folder
+from onnx2mcu.frontend import Inspection
+from onnx2mcu.options import Options
+from onnx2mcu.pipeline import compile_model
+from onnx2mcu.progress import Progress, silent
+from onnx2mcu.verify import BuildOptions, Profile, Verification
+from onnx2mcu.verify import profile as profile_folder
+from onnx2mcu.verify import verify as verify_folder
+
+StrPath = str | PathLike[str]
+
+
+def compile(
+    model: StrPath, output: StrPath, options: Options | None = None, progress: Progress = silent
+) -> Manifest:
+    """Writes the C for an ONNX file into the folder `output`, and returns its manifest."""
+    options, folder = options or Options(), Path(output)
+    name = default_name(Path(model)) if options.name is None else checked_name(options.name)
+    check_destination(folder, name)
+    result = compile_model(Path(model), name, options, progress)
+    write_folder(folder, name, result.files)
+    return result.manifest
+
+
+def inspect(model: StrPath, input_shapes: Mapping[str, Sequence[int]] | None = None) -> Inspection:
+    """What an ONNX file holds, with everything in it that cannot be compiled."""
+    shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
+    return frontend.inspect(Path(model), shapes)
+
+
+def verify(
+    folder: StrPath,
+    data: StrPath | None = None,
+    *,
+    on: Literal["host", "emulator"] = "host",
+    images: ImageOptions | None = None,
+    min_sqnr: float | None = None,
+    build: BuildOptions | None = None,
+    progress: Progress = silent,
+) -> Verification:
+    """Runs a folder's C and compares it with the references. A difference is not an exception."""
+    require(on in ("host", "emulator"), f"--on {on!r} is not one of: host, emulator.")
+    opened, dataset = open_folder(Path(folder)), None
+    if data is not None:
+        ports = [opened.model.inputs[index] for index in opened.model.public_inputs]
+        dataset = load_samples(Path(data), ports, images or ImageOptions())
+    build = build or BuildOptions()
+    return verify_folder(opened, dataset, on, progress, min_sqnr=min_sqnr, build=build)
+
+
+def profile(
+    folder: StrPath, *, build: BuildOptions | None = None, progress: Progress = silent
+) -> Profile:
+    """Counts each layer's instructions on the emulated core of the folder's target."""
+    return profile_folder(open_folder(Path(folder)), progress, build=build or BuildOptions())

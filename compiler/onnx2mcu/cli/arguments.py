@@ -1,0 +1,84 @@
+"""Options that several commands share, and the parsing of option values."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from onnx2mcu.data import ImageOptions
+from onnx2mcu.errors import InputError, require
+from onnx2mcu.verify import BuildOptions
+
+_IMAGES = "Folders of images"
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL.onnx", help="The model, as it was exported.")]
+OutputFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `compile` wrote.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+InputShapes = Annotated[
+    list[str] | None,
+    Option("--input-shape", metavar="NAME=1,3,96,96", help="Fix open dimensions. Repeatable."),
+]
+Resize = Annotated[
+    str, Option(metavar="stretch|crop|pad|none", help="How to fit them.", rich_help_panel=_IMAGES)
+]
+ChannelOrder = Annotated[
+    str, Option(metavar="rgb|bgr", help="The order that the model takes.", rich_help_panel=_IMAGES)
+]
+Mean = Annotated[
+    str, Option(metavar="M[,M,M]", help="Subtracted from each pixel.", rich_help_panel=_IMAGES)
+]
+Std = Annotated[str, Option(metavar="S[,S,S]", help="Then divides it.", rich_help_panel=_IMAGES)]
+PixelScale = Annotated[
+    float | None,
+    Option(
+        help="Multiplies 0..255 first. Default: 1, or 1/255 if --mean and --std are fractions.",
+        rich_help_panel=_IMAGES,
+    ),
+]
+CFlags = Annotated[str, Option("--cflags", help="More flags for the C compiler, such as -Os.")]
+Compiler = Annotated[str | None, Option(help="gcc or clang; on the host, any command.")]
+
+
+def _numbers(option: str, text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise InputError(f"{option} {text!r} must be numbers with commas between them.") from None
+
+
+def image_options(
+    resize: str, order: str, mean: str, std: str, scale: float | None
+) -> ImageOptions:
+    return ImageOptions(resize, order, _numbers("--mean", mean), _numbers("--std", std), scale)
+
+
+def build_options(cflags: str, compiler: str | None) -> BuildOptions:
+    try:
+        return BuildOptions(tuple(shlex.split(cflags)), compiler)
+    except ValueError as error:
+        raise InputError(f"--cflags {cflags!r} cannot be split into words: {error}.") from None
+
+
+def assignments(option: str, form: str, texts: Sequence[str] | None) -> dict[str, str]:
+    """NAME=VALUE pairs. A name may itself hold an equals sign."""
+    found: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = text.rpartition("=")
+        require(name and value, f"{option} {text!r} must have the form {form}.")
+        require(name not in found, f"{option} names {name!r} twice.")
+        found[name] = value
+    return found
+
+
+def input_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for name, value in assignments("--input-shape", "NAME=1,3,96,96", texts).items():
+        sizes = [size.strip() for size in value.strip("[]()").replace("x", ",").split(",")]
+        require(
+            all(size.isdecimal() and int(size) > 0 for size in sizes),
+            f"--input-shape for {name!r} must be sizes above 0, such as 1,3,96,96, not {value!r}.",
+        )
+        shapes[name] = tuple(map(int, sizes))
+    return shapes

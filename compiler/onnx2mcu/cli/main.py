@@ -1,0 +1,192 @@
+"""The commands."""
+
+import io
+import sys
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from onnx2mcu import api
+from onnx2mcu.cli import arguments as args
+from onnx2mcu.cli import results
+from onnx2mcu.cli.terminal import complain, print_json, progress_bar
+from onnx2mcu.errors import InputError, Onnx2McuError
+from onnx2mcu.options import ArenaPlace, ConstantPlace, Optimize, Options, Quantize, parse_size
+from onnx2mcu.targets import TARGETS
+
+FOUND_A_DIFFERENCE = 1
+_TYPES, _MEMORY = "Quantization", "Memory"
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"onnx2mcu {version('onnx2mcu')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _onnx2mcu(
+    show_version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compile ONNX models to standalone C for microcontrollers."""
+
+
+@app.command("compile")
+def compile_command(
+    model: args.ModelFile,
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
+    name: Annotated[str | None, Option(help="Prefix of files and C symbols.")] = None,
+    target: Annotated[str, Option(help=f"One of: {', '.join(TARGETS)}.")] = "portable",
+    input_shape: args.InputShapes = None,
+    quantize: Annotated[
+        Quantize | None,
+        Option(help="Without it, the model keeps its types.", rich_help_panel=_TYPES),
+    ] = None,
+    calibration: Annotated[
+        Path | None,
+        Option(
+            help="Samples: .npz, .npy, CSV, or a folder of .npy or images.", rich_help_panel=_TYPES
+        ),
+    ] = None,
+    min_sqnr: Annotated[
+        float | None, Option(metavar="DB", help="What `auto` must reach.", rich_help_panel=_TYPES)
+    ] = None,
+    pin: Annotated[
+        list[str] | None,
+        Option(
+            metavar="LAYER=TYPE",
+            help="Fix a layer to int8, int16x8, int16 or float. Repeatable.",
+            rich_help_panel=_TYPES,
+        ),
+    ] = None,
+    optimize: Annotated[
+        Optimize, Option(help="The same bits either way.", rich_help_panel=_MEMORY)
+    ] = "speed",
+    ram_limit: Annotated[
+        str | None, Option(metavar="64K", help="The most arena bytes.", rich_help_panel=_MEMORY)
+    ] = None,
+    state: Annotated[
+        list[str] | None,
+        Option(metavar="OUTPUT:INPUT", help="Keep an output as the next call's input. Repeatable."),
+    ] = None,
+    channels_last: Annotated[
+        bool, Option("--channels-last", help="Take and give NCHW images as NHWC.")
+    ] = False,
+    arena: Annotated[
+        ArenaPlace, Option(help="Where ESP-IDF puts the arena.", rich_help_panel=_MEMORY)
+    ] = "internal",
+    weights: Annotated[
+        ConstantPlace, Option(help="Where it puts the weights.", rich_help_panel=_MEMORY)
+    ] = "flash",
+    code: Annotated[
+        ConstantPlace, Option(help="Where it puts the kernels.", rich_help_panel=_MEMORY)
+    ] = "flash",
+    resize: args.Resize = "stretch",
+    channel_order: args.ChannelOrder = "rgb",
+    mean: args.Mean = "0",
+    std: args.Std = "1",
+    pixel_scale: args.PixelScale = None,
+    as_json: args.AsJson = False,
+) -> None:
+    """Write the C for a model."""
+    options = Options(
+        name=name,
+        target=target,
+        quantize=quantize,
+        calibration=calibration,
+        images=args.image_options(resize, channel_order, mean, std, pixel_scale),
+        min_sqnr=min_sqnr,
+        pins=args.assignments("--pin", "LAYER=TYPE", pin),
+        input_shapes=args.input_shapes(input_shape),
+        optimize=optimize,
+        ram_limit=None if ram_limit is None else parse_size(ram_limit),
+        states=state or (),
+        channels_last=channels_last,
+        arena=arena,
+        weights=weights,
+        code=code,
+    )
+    with progress_bar() as progress:
+        manifest = api.compile(model, output, options, progress)
+    print_json(manifest) if as_json else results.show_compile(manifest, output)
+
+
+@app.command("verify")
+def verify_command(
+    folder: args.OutputFolder,
+    data: Annotated[Path | None, Option(help="Samples, with labels if you have them.")] = None,
+    on: Annotated[Literal["host", "emulator"], Option(help="Where to run the C.")] = "host",
+    min_sqnr: Annotated[
+        float | None, Option(metavar="DB", help="Fail below this, against ONNX Runtime.")
+    ] = None,
+    cflags: args.CFlags = "",
+    compiler: args.Compiler = None,
+    resize: args.Resize = "stretch",
+    channel_order: args.ChannelOrder = "rgb",
+    mean: args.Mean = "0",
+    std: args.Std = "1",
+    pixel_scale: args.PixelScale = None,
+    as_json: args.AsJson = False,
+) -> None:
+    """Run a folder's C, and compare it with the numpy reference and ONNX Runtime."""
+    with progress_bar() as progress:
+        result = api.verify(
+            folder,
+            data,
+            on=on,
+            images=args.image_options(resize, channel_order, mean, std, pixel_scale),
+            min_sqnr=min_sqnr,
+            build=args.build_options(cflags, compiler),
+            progress=progress,
+        )
+    print_json(asdict(result)) if as_json else results.show_verification(result)
+    raise typer.Exit(0 if result.passed else FOUND_A_DIFFERENCE)
+
+
+@app.command("inspect")
+def inspect_command(
+    model: args.ModelFile, input_shape: args.InputShapes = None, as_json: args.AsJson = False
+) -> None:
+    """List a model's inputs, outputs and layers, and everything in it that is unsupported."""
+    found = api.inspect(model, args.input_shapes(input_shape))
+    print_json(asdict(found)) if as_json else results.show_inspection(found)
+
+
+@app.command("profile")
+def profile_command(
+    folder: args.OutputFolder,
+    cflags: args.CFlags = "",
+    compiler: args.Compiler = None,
+    as_json: args.AsJson = False,
+) -> None:
+    """Count each layer's instructions on an emulated core."""
+    with progress_bar() as progress:
+        result = api.profile(folder, build=args.build_options(cflags, compiler), progress=progress)
+    print_json(asdict(result)) if as_json else results.show_profile(result)
+    raise typer.Exit(0 if result.difference is None else FOUND_A_DIFFERENCE)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names need not fit the locale.
+    try:
+        app(prog_name="onnx2mcu")
+    except Onnx2McuError as error:
+        complain("error", str(error))
+        sys.exit(error.exit_status)
+    except MemoryError:
+        complain("error", "this machine has too little memory for the model or its data.")
+        sys.exit(InputError.exit_status)

@@ -1,0 +1,133 @@
+"""What each command prints."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx2mcu.cli.terminal import notices, say, table
+from onnx2mcu.folder.manifest import LayerEntry, Manifest, TensorEntry
+from onnx2mcu.frontend import Inspection
+from onnx2mcu.text import printable
+from onnx2mcu.verify import Profile, Verification
+
+
+def _shape(shape: Sequence[int | str]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def _count(value: int) -> str:
+    return f"{value:,}" if value else ""
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)
+
+
+def _layer_scale(layer: LayerEntry) -> str:
+    if layer["exponent_range"]:
+        return "{}..{}".format(*layer["exponent_range"])
+    if layer["exponent"] is not None:
+        return str(layer["exponent"])
+    return "" if layer["scale"] is None else f"x{layer['scale']:.3g}"
+
+
+def _port(side: str, entry: TensorEntry) -> str:
+    line = f"{side} '{printable(entry['name'])}': {entry['dtype']} {_shape(entry['shape'])}"
+    if isinstance(entry["scale"], list):
+        return f"{line}, a scale for each index of axis {entry['axis']}"
+    if entry["scale"] == 1 and entry["zero_point"] == 0:
+        return line
+    scale = f"{entry['scale']:.6g}" if entry["exponent"] is None else f"2^{entry['exponent']}"
+    return f"{line}, scale {scale}, zero point {entry['zero_point']}"
+
+
+def show_compile(manifest: Manifest, folder: Path) -> None:
+    table(
+        [">#", "Layer", "Op", "Shape", "Type", ">Exponent", ">MACs", ">SQNR dB", ">Clipped"],
+        [
+            [
+                *(str(layer["index"]), layer["name"], layer["op"], _shape(layer["shape"])),
+                *(layer["dtype"], _layer_scale(layer), _count(layer["macs"])),
+                *(_figure(layer["sqnr"], ".1f"), _figure(layer["clipped"], ".2%")),
+            ]
+            for layer in manifest["layers"]
+        ],
+    )
+    say()
+    sides = {"Input ": manifest["inputs"], "Output": manifest["outputs"]}
+    for side, entries in {**sides, "State ": manifest["states"]}.items():
+        for entry in entries:
+            say(_port(side, entry))
+    weights = f"{manifest['weight_bytes']:,} of them weights"
+    say(f"MACs   {manifest['macs']:,}")
+    say(f"RAM    {manifest['arena_bytes']:,} bytes")
+    say(f"Flash  about {manifest['flash_bytes']:,} bytes, {weights}")
+    say(f"Wrote {manifest['name']} for {manifest['target']} to {folder}")
+    notices(manifest["notices"])
+
+
+def show_inspection(found: Inspection) -> None:
+    table(
+        ["Layer", "Op", "Shape", "Type", ">MACs", ">Parameters"],
+        [
+            [x.name, x.op, _shape(x.shape), x.dtype, _count(x.macs), _count(x.parameters)]
+            for x in found.layers
+        ],
+    )
+    say()
+    for side, ports in (("Input ", found.inputs), ("Output", found.outputs)):
+        for port in ports:
+            say(f"{side} '{printable(port.name)}': {port.dtype} {_shape(port.shape)}")
+    say(f"{found.macs:,} MACs, {found.parameters:,} parameters")
+    say("Unsupported:" if found.unsupported else "Everything is supported.")
+    for problem in found.unsupported:
+        say(f"- {problem}")
+    notices(found.notices)
+
+
+def show_verification(result: Verification) -> None:
+    accuracy = result.accuracy
+    if accuracy.outputs:
+        say("Against ONNX Runtime on the original model:")
+    table(
+        ["Output", ">Max error", ">Mean error", ">SQNR dB", ">Top-1 agreement"],
+        [
+            [
+                *(x.name, f"{x.max_error:.3g}", f"{x.mean_error:.3g}", f"{x.sqnr:.1f}"),
+                _figure(x.top1_agreement, ".1%"),
+            ]
+            for x in accuracy.outputs
+        ],
+    )
+    if accuracy.top1 is not None:
+        theirs = _figure(accuracy.onnxruntime_top1, ".1%")
+        say(f"Accuracy {accuracy.top1:.1%}" + (f" (ONNX Runtime {theirs})" if theirs else ""))
+    notices(result.notices)
+    if result.difference is not None:
+        say(f"FAIL: {result.difference.message}")
+    else:
+        how = "bit for bit" if result.bit_exact else "within float rounding"
+        say(f"PASS: on {result.place}, {result.samples} samples equal the reference {how}.")
+
+
+def show_profile(result: Profile) -> None:
+    table(
+        [">#", "Layer", "Op", "Kernel", "Shape", ">MACs", ">Instructions", ">Per MAC"],
+        [
+            [
+                str(x.last) if x.first == x.last else f"{x.first}-{x.last}",
+                *(x.name, x.op, x.kernel, _shape(x.shape), _count(x.macs)),
+                *(f"{x.instructions:,}", _figure(x.per_mac, ".2f")),
+            ]
+            for x in result.layers
+        ],
+    )
+    say()
+    per_mac = f", {result.per_mac:.2f} a MAC" if result.per_mac else ""
+    say(f"{result.instructions:,} instructions{per_mac}, on {result.core} with {result.compiler}")
+    say(
+        f"RAM {result.static_ram_bytes:,} bytes and {result.stack_bytes:,} of stack, "
+        f"flash {result.flash_bytes:,} bytes"
+    )
+    say("These are emulated instruction counts, not time on a board.")
+    if result.difference is not None:
+        say(f"FAIL: {result.difference.message}")

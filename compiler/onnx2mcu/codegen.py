@@ -1,0 +1,62 @@
+"""From a finished graph to the files of an output folder."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from onnx2mcu.backend import Selection, write_c
+from onnx2mcu.folder import stored
+from onnx2mcu.folder.manifest import FORMAT, Manifest
+from onnx2mcu.ir.model import Model, Samples
+from onnx2mcu.memory import check_plan, plan_memory
+from onnx2mcu.options import Options
+from onnx2mcu.report import describe
+from onnx2mcu.targets import target_named
+
+
+@dataclass(frozen=True)
+class Output:
+    manifest: Manifest
+    files: dict[str, bytes]
+
+
+def generate(
+    model: Model,
+    name: str,
+    options: Options,
+    onnx: bytes,
+    samples: Samples,
+    noise: Mapping[str, describe.Noise],
+) -> Output:
+    """`onnx` and `samples` are stored for `verify`."""
+    selection = Selection(target_named(options.target))
+    least_ram = options.optimize == "ram"
+    plan = plan_memory(model.graph, model.states, selection.needs, least_ram, options.ram_limit)
+    check_plan(plan, selection.needs)
+    model = replace(model, graph=plan.graph)
+    sources = write_c(model, plan, selection, name, options.arena == "psram")
+    manifest = Manifest(
+        format=FORMAT,
+        name=name,
+        target=options.target,
+        quantize=options.quantize,
+        optimize=options.optimize,
+        fingerprint=sources.fingerprint,
+        inputs=describe.inputs(model, plan),
+        outputs=describe.outputs(model, plan),
+        states=describe.states(model, plan),
+        arena_bytes=plan.size,
+        weight_bytes=sources.weight_bytes,
+        flash_bytes=sources.weight_bytes + sources.code_bytes,
+        macs=int(model.graph.macs),
+        layers=describe.layers(plan, sources.kernels, sources.layer_bytes, noise),
+        buffers=describe.buffers(model, plan),
+        placement={"arena": options.arena, "weights": options.weights, "code": options.code},
+        notices=list(model.notices),
+        files=[],
+    )
+    texts = sources.files
+    manifest["files"] = sorted([*texts, f"{name}.json", f"{name}{stored.SUFFIX}"])
+    texts[f"{name}.json"] = json.dumps(manifest, indent=1) + "\n"
+    files = {file: text.encode() for file, text in texts.items()}
+    return Output(manifest, files | {f"{name}{stored.SUFFIX}": stored.pack(model, onnx, samples)})

@@ -1,0 +1,96 @@
+"""Gives buffers their offsets. It sees only sizes, lifetimes and allowed overlaps."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from onnx2mcu.ir.graph import Node, Tensor
+from onnx2mcu.ir.plan import ARENA_ALIGN
+
+
+@dataclass(eq=False)
+class Buffer:
+    owner: Tensor | Node
+    kind: str
+    size: int
+    align: int
+    first: int
+    last: int
+    busy: int = -1
+    """A bit for each call at which it is in use, if it lives within one stage."""
+
+
+Overlaps = Mapping[tuple[Buffer, Buffer], tuple[int, int]]
+"""For (older, newer), the open range of newer's offset - older's that is still forbidden."""
+
+Offsets = dict[Buffer, int]
+_Conflicts = Mapping[Buffer, list[tuple[Buffer, int, int]]]
+_SEARCH_ROUNDS = 10
+
+
+def _conflicts(buffers: Sequence[Buffer], overlaps: Overlaps) -> _Conflicts:
+    found: dict[Buffer, list[tuple[Buffer, int, int]]] = {buffer: [] for buffer in buffers}
+    alive: list[Buffer] = []
+    for new in sorted(buffers, key=lambda buffer: buffer.first):
+        alive = [old for old in alive if old.last >= new.first]
+        for old in alive:
+            low, high = overlaps.get((old, new), (-new.size, old.size))
+            if old.busy & new.busy and low < high:
+                found[new].append((old, low, high))
+                found[old].append((new, -high, -low))
+        alive.append(new)
+    return found
+
+
+def _first_free(start: int, align: int, forbidden: Sequence[tuple[int, int]]) -> int:
+    offset = -(-start // align) * align
+    for low, high in sorted(forbidden):
+        if low < offset < high:
+            offset = -(-high // align) * align
+    return offset
+
+
+def _fit(order: Sequence[Buffer], conflicts: _Conflicts, capacity: int | None = None) -> Offsets:
+    """Each buffer goes as low as it can or, given a capacity, to the nearer end of that."""
+    offsets: Offsets = {}
+    for buffer in order:
+        forbidden = [
+            (offsets[other] + low, offsets[other] + high)
+            for other, low, high in conflicts[buffer]
+            if other in offsets
+        ]
+        offset = _first_free(0, buffer.align, forbidden)
+        if capacity is not None and offset:
+            top = capacity - buffer.size
+            highest = -_first_free(-top, buffer.align, [(-high, -low) for low, high in forbidden])
+            if highest >= 0 and top - highest < offset:
+                offset = highest
+        offsets[buffer] = offset
+    return offsets
+
+
+def arena_size(offsets: Offsets) -> int:
+    end = max((offset + buffer.size for buffer, offset in offsets.items()), default=0)
+    return max(1, -(-end // ARENA_ALIGN)) * ARENA_ALIGN
+
+
+_ORDERS: tuple[Callable[[Buffer], tuple[int, int]], ...] = (
+    lambda buffer: (-buffer.size, buffer.first),
+    lambda buffer: (buffer.first, -buffer.size),
+    lambda buffer: (buffer.first - buffer.last, -buffer.size),
+)
+
+
+def place(buffers: Sequence[Buffer], overlaps: Overlaps) -> Offsets:
+    """The smallest of several greedy placements."""
+    conflicts = _conflicts(buffers, overlaps)
+    orders = [sorted(buffers, key=key) for key in _ORDERS]
+    best = min((_fit(order, conflicts) for order in orders), key=arena_size)
+    too_small = max((buffer.size for buffer in buffers), default=0) - 1
+    for _ in range(_SEARCH_ROUNDS):
+        capacity = (too_small + arena_size(best)) // 2 // ARENA_ALIGN * ARENA_ALIGN
+        if capacity <= too_small:
+            break
+        best = min([best, *(_fit(order, conflicts, capacity) for order in orders)], key=arena_size)
+        if arena_size(best) > capacity:
+            too_small = capacity
+    return best

@@ -1,0 +1,108 @@
+"""The options of `compile`, and their checks."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, get_args
+
+from onnx2mcu.data import ImageOptions
+from onnx2mcu.errors import require
+from onnx2mcu.ir.model import Model
+from onnx2mcu.targets import TARGETS, target_named
+
+Quantize = Literal["int8", "int16", "auto", "weights-int8", "weights-int16"]
+Optimize = Literal["speed", "ram"]
+ArenaPlace = Literal["internal", "psram"]
+ConstantPlace = Literal["flash", "internal"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is the command-line option of the same name; docs/commands.md explains them."""
+
+    name: str | None = None
+    target: str = "portable"
+    quantize: Quantize | None = None
+    calibration: Path | str | None = None
+    images: ImageOptions = field(default_factory=ImageOptions)
+    min_sqnr: float | None = None
+    pins: Mapping[str, str] = field(default_factory=dict)
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    optimize: Optimize = "speed"
+    ram_limit: int | None = None
+    states: Sequence[str | tuple[str, str]] = ()
+    """Each is "OUTPUT:INPUT", or the two names."""
+    channels_last: bool = False
+    arena: ArenaPlace = "internal"
+    weights: ConstantPlace = "flash"
+    code: ConstantPlace = "flash"
+
+    @property
+    def calibrates(self) -> bool:
+        return self.quantize in ("int8", "int16", "auto")
+
+    def __post_init__(self) -> None:
+        for option, value, kind in (
+            ("--quantize", self.quantize or "int8", Quantize),
+            ("--optimize", self.optimize, Optimize),
+            ("--arena", self.arena, ArenaPlace),
+            ("--weights", self.weights, ConstantPlace),
+            ("--code", self.code, ConstantPlace),
+        ):
+            choices = get_args(kind)
+            require(value in choices, f"{option} {value!r} is not one of: {', '.join(choices)}.")
+        self._check_quantization()
+        require(self.ram_limit is None or self.ram_limit > 0, "--ram-limit must be above 0 bytes.")
+        target = target_named(self.target)
+        with_psram = ", ".join(name for name, other in TARGETS.items() if other.psram)
+        require(
+            self.arena != "psram" or target.psram,
+            f"--arena psram needs a --target that can have PSRAM: {with_psram}.",
+        )
+        require(
+            target.idf_target or "internal" not in (self.weights, self.code),
+            "--weights internal and --code internal need an ESP32 chip as --target. Elsewhere, "
+            "place the sections with your linker script.",
+        )
+
+    def _check_quantization(self) -> None:
+        require(
+            not self.calibrates or self.calibration is not None,
+            f"--quantize {self.quantize} needs samples of the model's inputs: give --calibration "
+            "PATH. Without samples, --quantize weights-int8 shrinks the weights alone.",
+        )
+        require(
+            self.calibrates or self.calibration is None,
+            "--calibration is used only with --quantize int8, int16 or auto. Add one of them.",
+        )
+        require(
+            self.quantize != "auto" or self.min_sqnr is not None,
+            "--quantize auto needs a goal: give --min-sqnr DB, such as 35.",
+        )
+        require(
+            self.min_sqnr is None or (self.quantize == "auto" and abs(self.min_sqnr) < 1000),
+            "--min-sqnr takes a finite number of dB, as the goal of --quantize auto.",
+        )
+        require(
+            self.calibrates or not self.pins,
+            "--pin is used only with --quantize int8, int16 or auto.",
+        )
+
+
+def state_names(state: str | tuple[str, str], model: Model) -> tuple[str, str]:
+    """The output's and the input's name. TensorFlow's names hold colons of their own."""
+    if not isinstance(state, str):
+        return state
+    cuts = [(state[:at], state[at + 1 :]) for at, letter in enumerate(state) if letter == ":"]
+    require(cuts, f"--state {state!r} must have the form OUTPUT:INPUT.")
+    outputs, inputs = ({port.name for port in side} for side in (model.outputs, model.inputs))
+    return max(cuts, key=lambda cut: (cut[0] in outputs) + (cut[1] in inputs))
+
+
+def parse_size(text: str) -> int:
+    """Bytes from 20000, 64K or 1.5M, where K is 1024."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KM])i?)?B?", text.strip(), re.IGNORECASE)
+    require(found, f"--ram-limit {text!r} is not a size. Write bytes, or a number with K or M.")
+    assert found
+    return int(float(found[1]) * {"": 1, "K": 1 << 10, "M": 1 << 20}[(found[2] or "").upper()])

@@ -1,0 +1,55 @@
+"""The stages of a compile, in order."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from onnx2mcu import frontend, passes, quantize
+from onnx2mcu.calibration import KEPT_SAMPLES, few_to_store, public_samples, samples_for_all_ports
+from onnx2mcu.codegen import Output, generate
+from onnx2mcu.data import load_samples, noise_samples
+from onnx2mcu.ir.model import Model, Samples
+from onnx2mcu.ir.types import INT8, INT16
+from onnx2mcu.options import Options, state_names
+from onnx2mcu.progress import Progress
+from onnx2mcu.report.describe import Noise
+
+
+def _noted(model: Model, *notices: str) -> Model:
+    return replace(model, notices=(*model.notices, *notices))
+
+
+def _quantized(
+    model: Model, options: Options, progress: Progress
+) -> tuple[Model, Samples, Mapping[str, Noise]]:
+    """The model in the types that were asked for, samples of its inputs, and its layers' noise."""
+    if options.quantize in ("int8", "int16", "auto"):
+        assert options.calibration is not None
+        optional = [model.inputs[state.input].name for state in model.states]
+        dataset = load_samples(Path(options.calibration), model.inputs, options.images, optional)
+        result = quantize.quantize(
+            _noted(model, *dataset.notices),
+            samples_for_all_ports(model, dataset),
+            options.quantize,
+            min_sqnr=options.min_sqnr,
+            pins=options.pins,
+            progress=progress,
+        )
+        return result.model, public_samples(model, dataset), result.noise
+    if options.quantize is not None:
+        dtype = INT8 if options.quantize == "weights-int8" else INT16
+        model = quantize.quantize_weights(model, dtype)
+    return model, noise_samples([model.inputs[i] for i in model.public_inputs], KEPT_SAMPLES), {}
+
+
+def compile_model(path: Path, name: str, options: Options, progress: Progress) -> Output:
+    loaded = frontend.load(path, {key: tuple(dims) for key, dims in options.input_shapes.items()})
+    states = [state_names(state, loaded.model) for state in options.states]
+    model = passes.with_states(loaded.model, states)
+    if options.channels_last:
+        model = passes.with_channels_last(model)
+    model = quantize.import_quantized(replace(model, graph=passes.prepare(model.graph)))
+    model, samples, noise = _quantized(model, options, progress)
+    model = replace(model, graph=passes.finish(model.graph))
+    model = _noted(model, *quantize.float_islands(model))
+    return generate(model, name, options, loaded.onnx, few_to_store(samples), noise)
