@@ -9,6 +9,9 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.types import BOOL, FLOAT, Array, limits
 from onnx2mcu.quantize.algebra import is_function_of_one
+from onnx2mcu.quantize.gradients import is_movement
+from onnx2mcu.quantize.groups import Readers
+from onnx2mcu.quantize.integer import keeps_format
 from onnx2mcu.quantize.ranges import Extremes
 
 Bounds = tuple[float, float]
@@ -67,16 +70,17 @@ def _responsive(node: Node, span: Bounds, tolerance: float) -> Bounds:
     return (low, high) if low < high else UNBOUNDED
 
 
-def useful(
-    tensor: Tensor, readers: Sequence[Node | None], spans: Mapping[Tensor, Bounds], steps: int
-) -> Bounds:
-    """What the readers can tell apart, at a resolution of `steps` steps."""
-    found = []
-    for node in readers:
-        if node is None or not is_function_of_one(node) or node.output not in spans:
+def useful(tensor: Tensor, readers: Readers, spans: Mapping[Tensor, Bounds], steps: int) -> Bounds:
+    """What the readers, and those of its copies, can tell apart in `steps` steps."""
+    found, open_ends = [], list(readers[tensor])
+    for node in open_ends:
+        if node is not None and keeps_format(node) and is_movement(node):
+            open_ends += readers[node.output]
+        elif node is None or not is_function_of_one(node) or node.output not in spans:
             return UNBOUNDED
-        low, high = spans[node.output]
-        found.append(_responsive(node, spans[tensor], (high - low) / steps / 2))
+        else:
+            low, high = spans[node.output]
+            found.append(_responsive(node, spans[tensor], (high - low) / steps / 2))
     lows, highs = zip(*found or [UNBOUNDED], strict=True)
     return min(lows), max(highs)
 

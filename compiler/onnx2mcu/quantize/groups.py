@@ -24,6 +24,10 @@ class Group:
     is_recurrent: bool = False
     """It is fed back, or lies inside a loop, where errors add up from step to step."""
 
+    @property
+    def size(self) -> int:
+        return max(x.size for x in self.members)
+
 
 def all_readers(graph: Graph) -> Readers:
     """Graph.readers, for Scan bodies too."""

@@ -10,7 +10,7 @@ from onnx2mcu.ir.ops import Conv
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, Array, DType
 from onnx2mcu.quantize.integer import Format
 from onnx2mcu.quantize.rounding import Room, best_rounding
-from onnx2mcu.quantize.scales import Scales
+from onnx2mcu.quantize.scales import Scales, by_input
 from onnx2mcu.quantize.stacks import merged
 
 _MOST_ROWS = 8192
@@ -32,13 +32,6 @@ SHORT_SUMS = Weights(INT16, Room(32767, total=7 << 13))
 """Sums of int16 inputs fit 32 bits, with an eighth left for the bias."""
 LONG_SUMS = Weights(INT16, Room(32767, total=7 << 21))
 """They fit 40 bits, as the ESP32's accumulator does."""
-
-
-def by_input(conv: Conv, values: Array) -> Array:
-    """Values for each input channel, or one for all, shaped to broadcast against the weights."""
-    outputs, _, _, depth = conv.weights.shape
-    by_group = np.broadcast_to(values.ravel(), conv.groups * depth).reshape(conv.groups, depth)
-    return np.repeat(by_group, outputs // conv.groups, 0)[:, None, None, :]
 
 
 def equalized_conv(node: Node, scales: Scales) -> Conv:

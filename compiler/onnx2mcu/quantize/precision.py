@@ -8,13 +8,13 @@ import numpy as np
 
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir import ops
-from onnx2mcu.ir.graph import Graph, Node
+from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.types import INT16
 from onnx2mcu.quantize.calibration import Calibration, elements, peak_elements
 from onnx2mcu.quantize.groups import Group
-from onnx2mcu.quantize.layers import BYTES, LONG_SUMS, SHORT_SUMS, Weights, by_input
+from onnx2mcu.quantize.layers import BYTES, LONG_SUMS, SHORT_SUMS, Weights
 from onnx2mcu.quantize.rounding import least_steps
-from onnx2mcu.quantize.scales import Scales
+from onnx2mcu.quantize.scales import Scales, by_input
 from onnx2mcu.quantize.stacks import all_nodes
 from onnx2mcu.text import printable
 
@@ -24,9 +24,9 @@ _WORK_PER_ELEMENT = 2
 """What handling an element in 16 bits costs more, in multiply-accumulates."""
 _CHEAP_SHARE, _CHEAP_WORK = 0.01, 2048
 """Under int8, 16-bit tensors may add this share of the model's work, and this much more."""
-_CHEAP_BYTES = 256
-"""A tensor of this size may be widened even where it sets the peak of RAM."""
-_MEASURABLE = 0.01
+_SMALL = 256
+"""Elements of a tensor that may be widened wherever it lies."""
+_MEASURABLE = 0.002
 """The share of the noise that a wider tensor must remove."""
 _COMPENSATED = 0.4
 """The usual share of the weights' rounding noise that is left after compensation."""
@@ -152,15 +152,19 @@ class Planner:
         return sorted(found, key=lambda upgrade: -upgrade.noise / upgrade.cost)
 
     def cheap(self, upgrades: Sequence[Upgrade]) -> list[Upgrade]:
-        """The small tensors, such as logits, that int8 widens because it is nearly free."""
+        """What int8 widens because it is nearly free: small tensors, and those at the very end."""
+        graph = self._known.model.graph
         noise = sum(upgrade.noise for upgrade in upgrades)
         budget = _CHEAP_SHARE + _CHEAP_WORK / self._work
-        room = max(peak_elements(self._known.model.graph) // 2, _CHEAP_BYTES)
+        inner = _before_layers(graph)
+        # Two such tensors in int16 stay under the peak of RAM.
+        room_at_end = max(peak_elements(graph) // 4, _SMALL)
         chosen = []
         for upgrade in upgrades:
             match upgrade.parts:
-                case (Group(is_input=False, members=members),):
-                    fits = upgrade.cost <= budget and 2 * max(x.size for x in members) <= room
+                case (Group(is_input=False, members=members) as group,):
+                    room = room_at_end if inner.isdisjoint(members) else _SMALL
+                    fits = upgrade.cost <= budget and group.size <= room
                     if fits and upgrade.noise > _MEASURABLE * noise:
                         chosen.append(upgrade)
                         budget, noise = budget - upgrade.cost, noise - upgrade.noise
@@ -179,6 +183,15 @@ class Planner:
             if noises[node] <= budget:
                 kinds[node], budget = SHORT_SUMS, budget - noises[node]
         return kinds
+
+
+def _before_layers(graph: Graph) -> set[Tensor]:
+    """The tensors that some Conv depends on."""
+    found: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, ops.Conv | ops.Scan) or not found.isdisjoint(node.outputs):
+            found.update(node.inputs)
+    return found
 
 
 def _weight_count(node: Node) -> int:

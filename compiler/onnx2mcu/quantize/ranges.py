@@ -13,6 +13,10 @@ import numpy as np
 from onnx2mcu.ir.types import Array, Shape
 
 _KEPT = 8
+_THINNING = 0.6
+"""Tails fall off faster further out than among the values seen. Chosen by cross-validation."""
+_FAR_TAIL = 12
+"""Decay lengths that 16 bits leave room for."""
 _PRIOR_DECAY = 0.15
 """The tail that is assumed, as a share of the range, in place of samples that are missing."""
 
@@ -63,12 +67,12 @@ class Tails:
         top = seen.top.astype(np.float64).reshape(len(seen.top), 2, -1)
         bound = np.broadcast_to(np.array([[high], [-low]]), top.shape[1:])
         top = np.clip(top, -bound[::-1], bound)
-        beyond = min(len(top) - 1, seen.samples // 2)
+        beyond = min(len(top) - 1, (seen.samples + 2) // 4)
         missing = max(_KEPT // 2 - beyond, 0) * _PRIOR_DECAY * np.abs(top[0])
         excess = (top[:beyond] - top[beyond]).sum(0) + missing
         # Neighbours are alike, so a sample that passes `start` does so with several values.
         rate = max(beyond, 1) / seen.samples / math.sqrt(seen.values_in_cell)
-        decay = excess / max(beyond, _KEPT // 2)
+        decay = _THINNING * excess / max(beyond, _KEPT // 2)
         return Tails(top[0], top[beyond], decay, bound, np.full(top.shape[2], rate))
 
     @staticmethod
@@ -101,7 +105,9 @@ class Tails:
             limits = np.minimum(self.start + self.decay * np.log(np.maximum(odds, 1)), self.bound)
         return limits
 
-    def roomy_limits(self, steps: int) -> Array:
-        """For 16 bits, where a bit of headroom costs little: at least twice what was seen."""
-        doubled = np.minimum(self.peak + np.maximum(self.peak.sum(0), self.peak), self.bound)
-        return np.asarray(np.maximum(self.best_limits(steps), doubled))
+    def roomy_limits(self, is_centred: bool) -> Array:
+        """For 16 bits, where headroom costs little: about twice what was seen."""
+        peak = self.peak if is_centred else np.maximum(self.peak, 0)
+        half = peak.sum(0) / 2 if is_centred else peak
+        foreseen = self.start + self.decay * _FAR_TAIL
+        return np.asarray(np.minimum(np.maximum(peak + half, foreseen), self.bound))

@@ -14,7 +14,12 @@ _WIDEST_BLOCK = 1024
 """Columns whose errors are traded against each other. Time grows with its cube."""
 _BATCH = 32
 _DAMPING = 0.01
-K = {"ind": 1000, "refit": 0, "shrink": 0.5}
+_INDEPENDENT_ROWS = 50
+"""How many of one sample's rows count as evidence of their own."""
+_ROWS_TO_REFIT = 8
+"""Independent rows for each weight of an output, below which a refit would learn the samples."""
+_DEAD = 2.0**-10
+"""A weight under this share of a step is taken to be meant as zero."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,12 @@ def nearest(weights: Array, steps: Array, largest: int) -> Array:
     return np.asarray(np.clip(np.rint(weights / steps[..., None]), -largest, largest))
 
 
-def covariance(rows: Array, independent: float) -> Array:
+def _covariance(rows: Array, independent: float) -> Array:
     """Of centred rows, drawn towards its diagonal as far as there are too few to trust it."""
     matrix = (rows.swapaxes(1, 2) @ rows).astype(np.float64) / rows.shape[1]
     diagonal = np.einsum("gii->gi", matrix)
     floor = _DAMPING * diagonal.mean(1, keepdims=True) + 1e-6
-    diagonal += K["shrink"] * diagonal * rows.shape[2] / independent + floor
+    diagonal += diagonal * rows.shape[2] / (2 * independent) + floor
     return np.asarray(matrix)
 
 
@@ -71,28 +76,35 @@ def _blocks(depth: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, depth, size)]
 
 
+def _refitted(weights: Array, rows: Array, misses: Array, independent: float) -> Array:
+    """Weights that undo what they can of earlier layers' errors, by ridge regression."""
+    depth = weights.shape[2]
+    if depth > _WIDEST_BLOCK or independent < _ROWS_TO_REFIT * depth:
+        return weights
+    pull = (rows.swapaxes(1, 2) @ misses) / rows.shape[1]
+    change = np.linalg.solve(_covariance(rows, independent), pull)
+    return np.asarray(weights + change.swapaxes(1, 2))
+
+
 def best_rounding(
     weights: Array, rows: Array, misses: Array, samples: int, room: Room
 ) -> tuple[Array, Array]:
-    """Integers and their steps. Each row takes the candidate with the least error on `rows`.
+    """Integers and their steps. Each output takes the candidate with the least error on `rows`.
 
-    The candidates are plain and compensated rounding, and the latter at half the step, which
-    clips the largest weights.
+    The candidates are plain rounding, compensated rounding, and the latter at half the step, which
+    clips the largest weights. `misses` [groups, rows, outputs] is what earlier errors took away.
     """
-    independent = min(rows.shape[1], samples * K["ind"])
-    if (
-        K["refit"]
-        and len(_blocks(weights.shape[2])) == 1
-        and independent > K["refit"] * weights.shape[2]
-    ):
-        pull = (rows.swapaxes(1, 2) @ misses) / rows.shape[1]
-        weights = weights + np.linalg.solve(covariance(rows, independent), pull).swapaxes(1, 2)
+    independent = min(rows.shape[1], samples * _INDEPENDENT_ROWS)
+    # An input that no output reads takes no part, so that it can still be pruned.
+    is_read = np.abs(weights) > _DEAD * least_steps(weights, room)[..., None]
+    rows = rows * is_read.any(1, keepdims=True)
+    weights = _refitted(weights, rows, misses, independent)
     step = least_steps(weights, room)
     steps = np.stack([step, step, np.maximum(step / 2, room.finest)])
     exact = weights / steps[..., None]
     whole, errors = nearest(weights, steps, room.largest), np.zeros(steps.shape)
     for block in _blocks(weights.shape[2]):
-        matrix = covariance(rows[..., block], independent)
+        matrix = _covariance(rows[..., block], independent)
         both = _compensated(np.concatenate(exact[1:, ..., block], 1), matrix, room.largest)
         whole[1:, ..., block] = np.split(both, 2, 1)
         gaps = (whole - exact)[..., block]

@@ -19,11 +19,21 @@ from onnx2mcu.quantize.integer import Format
 from onnx2mcu.quantize.ranges import Tails
 from onnx2mcu.quantize.ties import FIXED
 
-_LEAST_SHARE = 0.25
+_LEAST_SHARE = 0.5
 """No channel's step is so fine that its noise is under this share of the usual channel's."""
 _BALANCE = {INT8: 0.15, INT16: 0.5}
 """How far a channel's range is given up so that the next layer's weights are alike in size."""
+_MOST_EASED = 4
+_WORTH_A_WEIGHT_BIT = 1.25
+"""A step may grow by this factor if that halves the step of the weights that make it."""
 _TINY = 1e-20
+
+
+def by_input(conv: ops.Conv, values: Array) -> Array:
+    """Values for each input channel, or one for all, shaped to broadcast against the weights."""
+    outputs, _, _, depth = conv.weights.shape
+    by_group = np.broadcast_to(values.ravel(), conv.groups * depth).reshape(conv.groups, depth)
+    return np.repeat(by_group, outputs // conv.groups, 0)[:, None, None, :]
 
 
 def _steps(dtype: DType) -> int:
@@ -32,6 +42,13 @@ def _steps(dtype: DType) -> int:
 
 def _power_above(value: float) -> float:
     return 2.0 ** math.ceil(math.log2(max(value, _TINY)) - 1e-3)
+
+
+def _filling_weights(needs: Array, finest: Array) -> Array:
+    """A step that is a power of two times `finest` lets the producer's weights reach 127."""
+    base = np.where(finest > 0, finest, needs)
+    filling = base * 2.0 ** np.maximum(np.ceil(np.log2(needs / base)), 0)
+    return np.where((filling < needs * _WORTH_A_WEIGHT_BIT) | (needs < finest), filling, needs)
 
 
 @dataclass(frozen=True)
@@ -74,7 +91,7 @@ class _Demand:
         """Channels that matter little get headroom, which is nearly free there."""
         voice, most = np.sqrt(self.importance), max(float(needs.max()), _TINY)
         noises = np.maximum(needs * voice, _TINY**2)
-        eased = noises * (noises.max() / noises) ** _BALANCE[self.dtype]
+        eased = noises * np.minimum((noises.max() / noises) ** _BALANCE[self.dtype], _MOST_EASED)
         floor = _LEAST_SHARE * np.sqrt(np.mean(noises**2))
         return np.asarray(np.clip(np.maximum(eased, floor) / voice, needs, most))
 
@@ -134,7 +151,7 @@ class Scales:
         seen = known.extremes[tensor]
         if exact := bounds.byte_bounds(tensor.producer):
             return Tails.filling(seen, *exact)
-        useful = bounds.useful(tensor, known.readers[tensor], known.spans, _steps(dtype))
+        useful = bounds.useful(tensor, known.readers, known.spans, _steps(dtype))
         self.useful[tensor] = useful
         possible = bounds.possible(tensor.producer, seen, known.spans)
         return Tails.fit(seen, *np.clip(possible, *useful))
@@ -146,11 +163,12 @@ class Scales:
         felt = [known.sensitivity.tensors.get(x, 0 * known.ties.numbers[x]) for x in group.sources]
         weights = np.concatenate(felt, None)
         tails = Tails.joined([self._tails(x, dtype) for x in group.sources])
-        ends = (tails.best_limits if dtype == INT8 else tails.roomy_limits)(_steps(dtype))
+        is_centred = len(numbers) > 1 and FIXED not in numbers and self._takes_offsets(group)
+        ends = tails.best_limits(255) if dtype == INT8 else tails.roomy_limits(is_centred)
         reach = np.full((2, len(numbers)), -np.inf)
         for side in (0, 1):
             np.maximum.at(reach[side], places, ends[side])
-        if len(numbers) > 1 and FIXED not in numbers and self._takes_offsets(group):
+        if is_centred:
             self._offsets[numbers] = (reach[0] - reach[1]) / 2
             reach[:] = reach.mean(0)
         weights = weights + max(weights.max() * 1e-12, 1e-60)
@@ -180,12 +198,26 @@ class Scales:
         for group in order:
             self._formats[group] = self._from_grid(group) or self._equalize(group)
         uses = Counter([FIXED, *(n for own in demands.values() for n in own.numbers.tolist())])
-        for group, demand in demands.items():
+        for group in order:
+            demand = demands[group]
             is_alone = all(uses[number] == 1 for number in demand.numbers.tolist())
             if not (is_alone or self._is_strict(group) or self._offsets[demand.numbers].any()):
-                self._formats[group] = self._least_error(demand)
+                self._formats[group] = self._least_error(group)
             steps = self._gains[demand.numbers] * self._formats[group].quant.scale
             self._offsets[demand.numbers] = np.rint(self._offsets[demand.numbers] / steps) * steps
+
+    def _finest_steps(self, group: Group) -> Array:
+        """A sum is shifted right, so a Conv's result is no finer than a step of its sum."""
+        numbers, known = self._demands[group].numbers, self._known
+        steps = np.zeros(len(numbers))
+        for node in filter(None, (x.producer for x in group.sources)):
+            source = self._formats.get(known.groups.get(node.inputs[0], group))
+            if isinstance(node.op, ops.Conv) and source is not None:
+                gains = by_input(node.op, self.gain(node.inputs[0]))
+                largest = np.abs(node.op.real_weights * gains).max((1, 2, 3))
+                own = np.broadcast_to(known.ties.numbers[node.output].ravel(), largest.shape)
+                np.maximum.at(steps, numbers.searchsorted(own), largest * source.quant.scale / 127)
+        return steps
 
     def _from_grid(self, group: Group) -> Format | None:
         demand, grid = self._demands[group], self._known.grids.get(group.sources[0])
@@ -209,9 +241,8 @@ class Scales:
         """Sets the group's gains, or raises those that it shares with earlier groups."""
         demand = self._demands[group]
         numbers, up = demand.numbers, demand.steps_up(demand.reach)
-        needs = demand.balanced(demand.needs(demand.reach, up)) if demand.reach.any() else None
-        if needs is None:
-            needs = np.full(len(numbers), 1 / max(up, 1))
+        needs = demand.needs(demand.reach, up) if demand.reach.any() else np.ones(len(numbers)) / 256
+        needs = _filling_weights(demand.balanced(needs), self._finest_steps(group))
         gains, is_set = self._gains[numbers], self._is_set[numbers]
         is_final = is_set if demand.dtype == INT16 else self._is_final[numbers]
         if is_final.any():
@@ -230,8 +261,9 @@ class Scales:
                 self._is_final[own] = True
         return demand.format(scale, up)
 
-    def _least_error(self, demand: _Demand) -> Format:
+    def _least_error(self, group: Group) -> Format:
         """With the gains settled: the exponent that holds everything, or the next one down."""
+        demand = self._demands[group]
         gains = self._gains[demand.numbers]
         reach = (demand.reach / gains).max(1, keepdims=True)
         if not reach.any():
@@ -240,4 +272,4 @@ class Scales:
         scale = _power_above(float(demand.needs(reach, up)[0]))
         if demand.dtype == INT8:
             scale = min(scale, scale / 2, key=lambda s: demand.error(gains * s, up))
-        return demand.format(scale, up)
+        return demand.format(max(scale, _power_above((self._finest_steps(group) / gains).max())), up)
