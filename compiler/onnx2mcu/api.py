@@ -8,6 +8,7 @@ from typing import Literal
 from onnx2mcu import frontend
 from onnx2mcu.data import ImageOptions, load_samples
 from onnx2mcu.errors import require
+from onnx2mcu.firmware import Project, make_vectors, write_project
 from onnx2mcu.folder.manifest import Manifest
 from onnx2mcu.folder.naming import checked_name, default_name
 from onnx2mcu.folder.stored import open_folder
@@ -16,11 +17,18 @@ from onnx2mcu.frontend import Inspection
 from onnx2mcu.options import Options
 from onnx2mcu.pipeline import compile_model
 from onnx2mcu.progress import Progress, silent
-from onnx2mcu.verify import BuildOptions, Profile, Verification
+from onnx2mcu.verify import BuildOptions, Profile, Verification, verify_with
 from onnx2mcu.verify import profile as profile_folder
 from onnx2mcu.verify import verify as verify_folder
+from onnx2mcu.verify.board import BoardProfile, SerialPort, open_board, profile_on_board
+from onnx2mcu.verify.rounding import exact_outputs
+from onnx2mcu.verify.verification import own_samples
 
 StrPath = str | PathLike[str]
+
+
+def _serial_port(port: SerialPort | str) -> SerialPort:
+    return SerialPort(port) if isinstance(port, str) else port
 
 
 def compile(
@@ -46,6 +54,7 @@ def verify(
     data: StrPath | None = None,
     *,
     on: Literal["host", "emulator"] = "host",
+    port: SerialPort | str | None = None,
     images: ImageOptions | None = None,
     min_sqnr: float | None = None,
     build: BuildOptions | None = None,
@@ -53,10 +62,18 @@ def verify(
 ) -> Verification:
     """Runs a folder's C and compares it with the references. A difference is not an exception."""
     require(on in ("host", "emulator"), f"--on {on!r} is not one of: host, emulator.")
+    require(
+        port is None or (on == "host" and build in (None, BuildOptions())),
+        "--port runs the firmware that is on the board, so --on, --cflags and --compiler "
+        "don't go with it.",
+    )
     opened, dataset = open_folder(Path(folder)), None
     if data is not None:
         ports = [opened.model.inputs[index] for index in opened.model.public_inputs]
         dataset = load_samples(Path(data), ports, images or ImageOptions())
+    if port is not None:
+        with open_board(opened, _serial_port(port)) as board:
+            return verify_with(board, opened, dataset, progress, min_sqnr=min_sqnr)
     build = build or BuildOptions()
     return verify_folder(opened, dataset, on, progress, min_sqnr=min_sqnr, build=build)
 
@@ -66,3 +83,15 @@ def profile(
 ) -> Profile:
     """Counts each layer's instructions on the emulated core of the folder's target."""
     return profile_folder(open_folder(Path(folder)), progress, build=build or BuildOptions())
+
+
+def profile_board(folder: StrPath, port: SerialPort | str) -> BoardProfile:
+    """Counts each layer's cycles on a board that runs the folder's `project`."""
+    return profile_on_board(open_folder(Path(folder)), _serial_port(port))
+
+
+def project(folder: StrPath, output: StrPath) -> Project:
+    """Writes or updates an ESP-IDF application that tests and serves the folder's model."""
+    opened = open_folder(Path(folder))
+    vectors = make_vectors(opened, own_samples(opened), exact_outputs(opened.model))
+    return write_project(opened, Path(output), vectors)

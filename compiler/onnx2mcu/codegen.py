@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from onnx2mcu.backend import Selection, write_c
+from onnx2mcu.firmware import build_files
 from onnx2mcu.folder import stored
 from onnx2mcu.folder.manifest import FORMAT, Manifest
 from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.memory import check_plan, plan_memory
 from onnx2mcu.options import Options
 from onnx2mcu.report import describe
+from onnx2mcu.report.fit import fit_warnings
+from onnx2mcu.report.html import report_html
 from onnx2mcu.targets import target_named
 
 
@@ -29,7 +32,8 @@ def generate(
     noise: Mapping[str, describe.Noise],
 ) -> Output:
     """`onnx` and `samples` are stored for `verify`."""
-    selection = Selection(target_named(options.target))
+    target = target_named(options.target)
+    selection = Selection(target)
     least_ram = options.optimize == "ram"
     plan = plan_memory(model.graph, model.states, selection.needs, least_ram, options.ram_limit)
     check_plan(plan, selection.needs)
@@ -55,7 +59,9 @@ def generate(
         notices=list(model.notices),
         files=[],
     )
-    texts = sources.files
+    manifest["notices"] += fit_warnings(manifest, target)
+    texts = sources.files | build_files(name, target, manifest["placement"])
+    texts["report.html"] = report_html(manifest, target)
     manifest["files"] = sorted([*texts, f"{name}.json", f"{name}{stored.SUFFIX}"])
     texts[f"{name}.json"] = json.dumps(manifest, indent=1) + "\n"
     files = {file: text.encode() for file, text in texts.items()}

@@ -26,7 +26,7 @@ def environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    jinja.filters.update(c_comment=text.c_comment, c_string=text.c_string)
+    jinja.filters.update(c_comment=text.c_comment, c_string=text.c_string, printable=text.printable)
     return jinja
 
 

@@ -10,8 +10,9 @@ from typer import Argument, Option
 from onnx2mcu.data import ImageOptions
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.verify import BuildOptions
+from onnx2mcu.verify.board import SerialPort
 
-_IMAGES = "Folders of images"
+_IMAGES, _BOARD = "Folders of images", "On a board"
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL.onnx", help="The model, as it was exported.")]
 OutputFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `compile` wrote.")]
@@ -36,6 +37,17 @@ PixelScale = Annotated[
         help="Multiplies 0..255 first. Default: 1, or 1/255 if --mean and --std are fractions.",
         rich_help_panel=_IMAGES,
     ),
+]
+Port = Annotated[
+    str | None,
+    Option(
+        metavar="SERIAL", help="A board that runs this folder's `project`.", rich_help_panel=_BOARD
+    ),
+]
+Baud = Annotated[int, Option(help="The port's speed.", rich_help_panel=_BOARD)]
+Timeout = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="The longest wait for an answer.", rich_help_panel=_BOARD),
 ]
 CFlags = Annotated[str, Option("--cflags", help="More flags for the C compiler, such as -Os.")]
 Compiler = Annotated[str | None, Option(help="gcc or clang; on the host, any command.")]
@@ -82,3 +94,7 @@ def input_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
         )
         shapes[name] = tuple(map(int, sizes))
     return shapes
+
+
+def serial_port(name: str | None, baud: int, timeout: float | None) -> SerialPort | None:
+    return None if name is None else SerialPort(name, baud, timeout)

@@ -14,9 +14,11 @@ from onnx2mcu import api
 from onnx2mcu.cli import arguments as args
 from onnx2mcu.cli import results
 from onnx2mcu.cli.terminal import complain, print_json, progress_bar
-from onnx2mcu.errors import InputError, Onnx2McuError
+from onnx2mcu.errors import InputError, Onnx2McuError, require
+from onnx2mcu.firmware import CMAKE_FUNCTION
 from onnx2mcu.options import ArenaPlace, ConstantPlace, Optimize, Options, Quantize, parse_size
 from onnx2mcu.targets import TARGETS
+from onnx2mcu.verify.serial_link import DEFAULT_BAUD
 
 FOUND_A_DIFFERENCE = 1
 _TYPES, _MEMORY = "Quantization", "Memory"
@@ -132,6 +134,9 @@ def verify_command(
     min_sqnr: Annotated[
         float | None, Option(metavar="DB", help="Fail below this, against ONNX Runtime.")
     ] = None,
+    port: args.Port = None,
+    baud: args.Baud = DEFAULT_BAUD,
+    timeout: args.Timeout = None,
     cflags: args.CFlags = "",
     compiler: args.Compiler = None,
     resize: args.Resize = "stretch",
@@ -147,6 +152,7 @@ def verify_command(
             folder,
             data,
             on=on,
+            port=args.serial_port(port, baud, timeout),
             images=args.image_options(resize, channel_order, mean, std, pixel_scale),
             min_sqnr=min_sqnr,
             build=args.build_options(cflags, compiler),
@@ -168,15 +174,40 @@ def inspect_command(
 @app.command("profile")
 def profile_command(
     folder: args.OutputFolder,
+    port: args.Port = None,
+    baud: args.Baud = DEFAULT_BAUD,
+    timeout: args.Timeout = None,
     cflags: args.CFlags = "",
     compiler: args.Compiler = None,
     as_json: args.AsJson = False,
 ) -> None:
-    """Count each layer's instructions on an emulated core."""
+    """Count each layer's instructions on an emulated core, or its cycles on a board."""
+    if board := args.serial_port(port, baud, timeout):
+        require(not cflags and not compiler, "--cflags and --compiler don't go with --port.")
+        timed = api.profile_board(folder, board)
+        print_json(asdict(timed)) if as_json else results.show_board_profile(timed)
+        raise typer.Exit(0 if timed.difference is None else FOUND_A_DIFFERENCE)
     with progress_bar() as progress:
         result = api.profile(folder, build=args.build_options(cflags, compiler), progress=progress)
     print_json(asdict(result)) if as_json else results.show_profile(result)
     raise typer.Exit(0 if result.difference is None else FOUND_A_DIFFERENCE)
+
+
+@app.command("project")
+def project_command(
+    folder: args.OutputFolder,
+    output: Annotated[Path, Option("-o", "--output", metavar="APP", help="The folder to write.")],
+    as_json: args.AsJson = False,
+) -> None:
+    """Write an ESP-IDF application that tests the model at boot and answers `--port`."""
+    result = api.project(folder, output)
+    print_json(asdict(result)) if as_json else results.show_project(result)
+
+
+@app.command("cmake-file")
+def cmake_file_command() -> None:
+    """Print the path of the CMake file that defines onnx2mcu_add_model()."""
+    print(CMAKE_FUNCTION.as_posix())
 
 
 def main() -> None:

@@ -1,17 +1,25 @@
 """What each command prints."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from onnx2mcu.cli.terminal import notices, say, table
-from onnx2mcu.folder.manifest import LayerEntry, Manifest, TensorEntry
+from onnx2mcu.firmware import Project
+from onnx2mcu.folder.manifest import Manifest, TensorEntry
 from onnx2mcu.frontend import Inspection
+from onnx2mcu.report.describe import exponent_text
 from onnx2mcu.text import printable
 from onnx2mcu.verify import Profile, Verification
+from onnx2mcu.verify.board import BoardProfile
 
 
 def _shape(shape: Sequence[int | str]) -> str:
     return "x".join(map(str, shape)) or "scalar"
+
+
+def _span(first: int, last: int) -> str:
+    return str(last) if first == last else f"{first}-{last}"
 
 
 def _count(value: int) -> str:
@@ -20,14 +28,6 @@ def _count(value: int) -> str:
 
 def _figure(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
-
-
-def _layer_scale(layer: LayerEntry) -> str:
-    if layer["exponent_range"]:
-        return "{}..{}".format(*layer["exponent_range"])
-    if layer["exponent"] is not None:
-        return str(layer["exponent"])
-    return "" if layer["scale"] is None else f"x{layer['scale']:.3g}"
 
 
 def _port(side: str, entry: TensorEntry) -> str:
@@ -46,15 +46,19 @@ def show_compile(manifest: Manifest, folder: Path) -> None:
         [
             [
                 *(str(layer["index"]), layer["name"], layer["op"], _shape(layer["shape"])),
-                *(layer["dtype"], _layer_scale(layer), _count(layer["macs"])),
+                *(layer["dtype"], exponent_text(layer), _count(layer["macs"])),
                 *(_figure(layer["sqnr"], ".1f"), _figure(layer["clipped"], ".2%")),
             ]
             for layer in manifest["layers"]
         ],
     )
     say()
-    sides = {"Input ": manifest["inputs"], "Output": manifest["outputs"]}
-    for side, entries in {**sides, "State ": manifest["states"]}.items():
+    sides: dict[str, Sequence[TensorEntry]] = {
+        "Input ": manifest["inputs"],
+        "Output": manifest["outputs"],
+        "State ": manifest["states"],
+    }
+    for side, entries in sides.items():
         for entry in entries:
             say(_port(side, entry))
     weights = f"{manifest['weight_bytes']:,} of them weights"
@@ -114,7 +118,7 @@ def show_profile(result: Profile) -> None:
         [">#", "Layer", "Op", "Kernel", "Shape", ">MACs", ">Instructions", ">Per MAC"],
         [
             [
-                str(x.last) if x.first == x.last else f"{x.first}-{x.last}",
+                _span(x.first, x.last),
                 *(x.name, x.op, x.kernel, _shape(x.shape), _count(x.macs)),
                 *(f"{x.instructions:,}", _figure(x.per_mac, ".2f")),
             ]
@@ -131,3 +135,26 @@ def show_profile(result: Profile) -> None:
     say("These are emulated instruction counts, not time on a board.")
     if result.difference is not None:
         say(f"FAIL: {result.difference.message}")
+
+
+def show_board_profile(result: BoardProfile) -> None:
+    table(
+        [">#", "Layer", "Op", "Shape", ">MACs", f">{result.unit.title()}", ">Per MAC"],
+        [
+            [
+                *(_span(x.first, x.last), x.name, x.op, _shape(x.shape), _count(x.macs)),
+                *(f"{x.cycles:,}", _figure(x.per_mac, ".2f")),
+            ]
+            for x in result.layers
+        ],
+    )
+    if result.difference is not None:
+        say(f"FAIL: {result.difference.message}")
+    else:
+        say(f"\n{result.cycles:,} {result.unit} on {result.port}")
+
+
+def show_project(result: Project) -> None:
+    say(f"Wrote the ESP-IDF application {result.path}. To run it:")
+    say(f"  idf.py -C {shlex.quote(result.path)} flash monitor")
+    notices(result.notices)

@@ -16,7 +16,9 @@ _HEADERS = """
     tgmath threads time uchar ucontext ulimit unistd utime utmp values wait wchar wctype wordexp
     esp_attr esp_cpu esp_err esp_log esp_system esp_timer
 """
-_TAKEN = frozenset([*_HEADERS.split(), "main", "layer"])
+_TAKEN = frozenset(
+    [*_HEADERS.split(), "main", "layer", "library", "board", "firmware", "firmware_model"]
+)
 _OURS = re.compile(r"(onnx2mcu|o2m)(_|$)", re.IGNORECASE)
 _LONGEST = 64
 

@@ -45,7 +45,8 @@ def origin_of(tensor: Tensor, through: type | tuple[type, ...] = Reshape) -> Ten
 def with_own_outputs(graph: Graph, states: Sequence[State]) -> Graph:
     """Copies each output that would lie in flash, or in a state that the call's end overwrites."""
     held = {graph.inputs[state.input] for state in states}
-    nodes, outputs = list(graph.nodes), []
+    nodes = list(graph.nodes)
+    outputs: list[Tensor] = []
     for tensor in graph.outputs:
         if tensor.size and (tensor.data is not None or origin_of(tensor, (Reshape, Slice)) in held):
             copy = Tensor(tensor.shape, tensor.dtype, quant=tensor.quant)

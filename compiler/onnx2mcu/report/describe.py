@@ -133,3 +133,12 @@ def buffers(model: Model, plan: Plan) -> list[BufferEntry]:
         )
 
     return sorted(map(entry, plan.extents), key=lambda buffer: (buffer["first"], buffer["offset"]))
+
+
+def exponent_text(layer: LayerEntry) -> str:
+    """For a table: the exponent, the range of exponents, or else the scale."""
+    if layer["exponent_range"]:
+        return "{}..{}".format(*layer["exponent_range"])
+    if layer["exponent"] is not None:
+        return str(layer["exponent"])
+    return "" if layer["scale"] is None else f"x{layer['scale']:.3g}"

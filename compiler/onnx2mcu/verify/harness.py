@@ -21,7 +21,6 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +33,7 @@ from onnx2mcu.resources import render
 from onnx2mcu.verify.cores import Core, CortexM4, Footprint, Rv32imc
 from onnx2mcu.verify.machine import SUPPORT, Machine
 from onnx2mcu.verify.process import Output, started
-from onnx2mcu.verify.runner import Calls, Replies, RunFault, Runner, Trace
+from onnx2mcu.verify.runner import Calls, Replies, RunFault, Runner, Span, Trace, visible_at_hooks
 from onnx2mcu.verify.tools import ToolFailed
 from onnx2mcu.verify.xtensa import Xtensa
 
@@ -44,11 +43,6 @@ CORES: dict[str, type[Core]] = {core.name: core for core in (Rv32imc, Xtensa, Co
 _STATUSES = ("OK", "NULL_ARGUMENT", "ARENA_TOO_SMALL", "ARENA_MISALIGNED", "INDEX_OUT_OF_RANGE")
 _LEAST_PATIENCE = 60.0
 _SLOWEST_MACS_PER_SECOND = 100_000
-
-
-class _Span(NamedTuple):
-    tensor: Tensor
-    offset: int
 
 
 class Harness(Runner):
@@ -139,17 +133,8 @@ class Harness(Runner):
                 yield reply, count
 
     @cached_property
-    def _spans(self) -> dict[int, list[_Span]]:
-        """What can be seen in the arena at each hook."""
-        spans: dict[int, list[_Span]] = {}
-        for layer in self._folder.manifest["layers"]:
-            results = self._folder.model.graph.nodes[layer["node"]].outputs
-            spans.setdefault(int(layer["hook"]), []).extend(
-                _Span(tensor, int(offset))
-                for tensor, offset in zip(results, layer["offsets"], strict=True)
-                if offset is not None
-            )
-        return spans
+    def _spans(self) -> dict[int, list[Span]]:
+        return visible_at_hooks(self._folder)
 
     @cached_property
     def _code(self) -> Path:

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.types import Array
 
@@ -38,6 +40,24 @@ class Trace:
     next_states: list[Array] = field(default_factory=list)
     fault: RunFault | None = None
     """What cut the call short, and ends the run."""
+
+
+class Span(NamedTuple):
+    tensor: Tensor
+    offset: int
+
+
+def visible_at_hooks(folder: Folder) -> dict[int, list[Span]]:
+    """What can be seen in the arena at each hook."""
+    spans: dict[int, list[Span]] = {}
+    for layer in folder.manifest["layers"]:
+        results = folder.model.graph.nodes[layer["node"]].outputs
+        spans.setdefault(int(layer["hook"]), []).extend(
+            Span(tensor, int(offset))
+            for tensor, offset in zip(results, layer["offsets"], strict=True)
+            if offset is not None
+        )
+    return spans
 
 
 class Runner(ABC):
