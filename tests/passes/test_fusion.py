@@ -191,3 +191,29 @@ def test_passes_reach_into_a_recurrence(net):
     scan = ops.Scan(body.graph(body.map(lambda x: ex.call("tanh", x), total)), 1)
     graph = net.after(both, net.add(scan, net.floats(3), net.floats(5, 3)))
     assert labels(graph.nodes[0].op.body) == ["Elementwise"]
+
+
+@pytest.mark.parametrize(
+    ("reverse", "step", "stored"), [(False, 4, 1), (True, 0, 1), (False, 0, 2), (True, 4, 2)]
+)
+def test_the_last_step_of_a_recurrence_is_its_state(net, reverse, step, stored):
+    body = Builder()
+    total = body.map(lambda a, b: ex.call("add", a, b), *(body.input((3,), FLOAT) for _ in "si"))
+    scan = ops.Scan(body.graph(total, total), 1, reverse)
+    _, sequence = net.add_all(scan, net.floats(3), net.floats(5, 3))
+    graph = net.after(prepare, net.add(ops.Slice((step, 1), (1, 1), (1, 2)), sequence))
+    assert len(graph.nodes[0].outputs) == stored
+
+
+def test_taps_that_only_see_padding_go(net):
+    graph = net.after(prepare, net.conv(net.floats(1, 3, 1, 5), 4))
+    assert [n.op.window.size for n in graph.nodes if isinstance(n.op, ops.Conv)] == [(1, 3)]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_wide_padding_around_a_short_signal(net, seed):
+    length, size, stride, dilation = np.random.default_rng(seed).integers(1, 5, 4).tolist()
+    missing = max((size - 1) * dilation + 1 - length, 0) + seed % 3
+    before = seed % (missing + 1)
+    window = ops.Window((size, 1), (stride, 1), (dilation, 1), (before, 0), (missing - before, 0))
+    assert len(work(net.after(prepare, net.conv(net.floats(1, 2, length), 2, window)))) == 1

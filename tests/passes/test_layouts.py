@@ -137,3 +137,11 @@ def test_a_deep_graph_needs_no_recursion(net):
         x = net.call("tanh", net.call("add", x, net.conv(x, 2, POINTWISE)))
     graph = finish(prepare(net.graph(x)))
     assert labels(graph) == ["Transpose", *["Dense+Add"] * 600, "Transpose"]
+
+
+def test_depth_to_space_is_one_copy_even_before_a_concat(net):
+    skip = net.conv(net.floats(1, 1, 6, 6), 2)
+    x = net.reshape(net.conv(net.floats(1, 1, 3, 3), 8), (1, 2, 2, 2, 3, 3))
+    x = net.reshape(net.transpose(x, (0, 3, 4, 1, 5, 2)), (1, 2, 6, 6))
+    graph = net.after(prepare, net.conv(net.add(ops.Concat(1), x, skip), 1))
+    assert labels(graph).count("Transpose") == 1

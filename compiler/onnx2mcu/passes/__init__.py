@@ -14,6 +14,8 @@ from onnx2mcu.passes.ports import with_channels_last, with_states
 from onnx2mcu.passes.prune_channels import prune_channels
 from onnx2mcu.passes.share import share
 from onnx2mcu.passes.simplify import simplify
+from onnx2mcu.passes.trim_kernels import trim_kernels
+from onnx2mcu.passes.trim_recurrences import trim_recurrences
 
 __all__ = ["finish", "prepare", "with_channels_last", "with_states"]
 
@@ -22,10 +24,12 @@ Pass = Callable[[Graph], Graph]
 PREPARE: Sequence[Pass] = (
     simplify,
     choose_layouts,
+    trim_recurrences,
     simplify,
     share,
     fold_successors,
     partial(fold_predecessors, keep_input_scalers=True),
+    trim_kernels,
     fuse_functions,
     fuse_clamped_sums,
 )

@@ -16,7 +16,7 @@ from onnx2mcu.ir.rewrite import rewrite
 from onnx2mcu.ir.types import Array
 from onnx2mcu.passes.layout import Layout, Piece
 from onnx2mcu.passes.views import Copies, View
-from onnx2mcu.passes.wanted_layouts import wanted_at_entry
+from onnx2mcu.passes.wanted_layouts import entries, wanted_layouts
 
 _MOST_CANDIDATES = 4
 _CHANNELS = 3
@@ -31,7 +31,8 @@ class _Chooser:
         self.views: dict[Tensor, View] = {}
         self.copies = Copies()
         self.outputs = set(graph.outputs)
-        self.wanted = wanted_at_entry(graph)
+        self.wanted = wanted_layouts(graph)
+        self.entries = entries(graph)
         self.layers = {
             node.origin
             for node in graph.nodes
@@ -56,8 +57,11 @@ class _Chooser:
         ]
 
     def view_of(self, old: Tensor, new: Tensor) -> View:
+        """An input is rearranged at once. That serves all its readers, and leaves a Pad or a
+        normalization next to the convolution that can absorb it.
+        """
         view = self.views.get(old) or View.plain(new)
-        if (layout := self.wanted.get(old)) is not None:
+        if old in self.entries and (layout := self.wanted.get(old)):
             return View(self.fetch(view, layout), layout)
         return view
 
@@ -97,7 +101,10 @@ class _Chooser:
     def rearranged(self, node: Node, view: View) -> View:
         skipped: Origin | None = view.skipped
         if node.origin not in self.layers:
-            skipped = skipped.merged(node.origin) if skipped else node.origin
+            # A copy is named after the Transpose that calls for it.
+            origins = [skipped or node.origin, node.origin]
+            first, second = origins[::-1] if isinstance(node.op, ops.Transpose) else origins
+            skipped = first.merged(second)
         if isinstance(node.op, ops.Transpose):
             return View(view.stored, view.layout.transposed(node.op.perm), skipped)
         if (layout := view.layout.reshaped(node.output.shape)) is not None:
@@ -106,14 +113,16 @@ class _Chooser:
         return View(moved, Layout.plain(node.output.shape), skipped)
 
     def cheapest(self, node: Node, views: list[View], adapt: Callable[[Layout], Layout]) -> Layout:
-        """The layout of one operand, for the output, that moves the least of the others."""
+        """The layout of one operand, for the output, that moves the least data now and next."""
+        wanted = self.wanted.get(node.output)
 
         def cost(layout: Layout) -> int:
-            return sum(self.copies.cost(view, layout.resized(view.layout.shape)) for view in views)
+            now = sum(self.copies.cost(view, layout.resized(view.layout.shape)) for view in views)
+            return now + (node.output.nbytes if wanted and not layout.same_order(wanted) else 0)
 
-        def preference(view: View) -> tuple[bool, bool, int]:
+        def preference(view: View) -> tuple[int, ...]:
             whole = view.layout.shape == node.output.shape
-            return not whole, view.stored.producer is None, -view.stored.size
+            return not whole, view.stored.producer is None, view.stored.rank != 4, -view.stored.size
 
         leaders = sorted((view for view in views if view.stored.data is None), key=preference)
         layouts = (adapt(view.layout.fitted(node.output.shape)) for view in leaders or views)

@@ -1,30 +1,31 @@
-"""Looks ahead from the graph's inputs to the first windows that read them.
-
-Rearranging an input at once costs no more than doing it before the window, serves all its readers,
-and leaves a Pad or a normalization next to the convolution that can absorb it.
-"""
+"""Looks ahead from each tensor to the next windows, which need it channels-last."""
 
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.passes.layout import Layout
 
+_LONGEST_REARRANGEMENT = 4
 
-def wanted_at_entry(graph: Graph) -> dict[Tensor, Layout]:
-    """The layout of each input, once quantized, on which all its readers agree."""
+
+def wanted_layouts(graph: Graph) -> dict[Tensor, Layout]:
+    """For the tensors whose readers all want one layout."""
     wanted: dict[Tensor, Layout | None] = dict.fromkeys(graph.outputs)
     for node in reversed(graph.nodes):
         for tensor in node.inputs:
             layout = _wanted_by(node, tensor, wanted.get(node.outputs[0]))
             earlier = wanted.get(tensor, layout)
             wanted[tensor] = layout if layout and earlier and layout.same_order(earlier) else None
+    return {tensor: layout for tensor, layout in wanted.items() if layout}
 
-    # Integers are less to move, and a Quantize that reads an input can leave the graph.
-    entries, readers = [], graph.readers()
+
+def entries(graph: Graph) -> set[Tensor]:
+    """Each input, or its Quantize's result: that node can leave the graph if it stays first."""
+    found, readers = set(), graph.readers()
     for tensor in graph.inputs:
         while (reader := _only_quantizing(tensor, readers)) is not None:
             tensor = reader.output
-        entries.append(tensor)
-    return {tensor: layout for tensor in entries if (layout := wanted.get(tensor))}
+        found.add(tensor)
+    return found
 
 
 def _only_quantizing(tensor: Tensor, readers: dict[Tensor, list[Node | None]]) -> Node | None:
@@ -32,10 +33,10 @@ def _only_quantizing(tensor: Tensor, readers: dict[Tensor, list[Node | None]]) -
     if len(readers[tensor]) != 1 or (reader := readers[tensor][0]) is None:
         return None
     ahead: Node | None = reader
-    for _ in range(4):
+    for _ in range(_LONGEST_REARRANGEMENT):
         if ahead is None or not isinstance(ahead.op, ops.Reshape | ops.Transpose):
             break
-        ahead = readers[ahead.output][0]
+        ahead = next(iter(readers[ahead.output]), None)
     return reader if ahead is not None and isinstance(ahead.op, ops.Quantize) else None
 
 
