@@ -158,7 +158,8 @@ class Scorer:
         if self._misshapen:
             return self._misshapen
         model, sqnr = self._folder.model, self.accuracy().sqnr
-        if self._folder.manifest["quantize"] or has_quantized_layers(model.graph):
+        scaled = any(port.quant for port in model.inputs + model.outputs)
+        if self._folder.manifest["quantize"] or scaled or has_quantized_layers(model.graph):
             if sqnr is not None and sqnr < _POOR_SQNR:
                 self.notices.append(
                     f"At {sqnr:.1f} dB the outputs are mostly noise. Check that these samples "

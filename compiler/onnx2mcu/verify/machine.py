@@ -57,6 +57,8 @@ class Host(Machine):
 
     def __init__(self, options: BuildOptions = DEFAULT_BUILD) -> None:
         super().__init__(options)
+        if any(flag.startswith("-fsanitize=") for flag in self.flags):
+            self.flags.append("-fno-sanitize-recover=all")  # Else a finding would go unseen.
         self._chosen = options.compiler or os.environ.get("CC", "").strip()
         usual = next(filter(shutil.which, ("gcc", "cc", "clang")), "gcc")
         self.compiler = self._chosen or usual

@@ -9,6 +9,7 @@ from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Array
 from onnx2mcu.text import printable
+from onnx2mcu.verify.unsigned_weights import with_unsigned_weights
 
 _FATAL_ONLY = 4
 
@@ -21,20 +22,11 @@ class Oracle:
     """Keeps its own states from call to call, as the C does."""
 
     def __init__(self, folder: Folder) -> None:
-        import onnxruntime as ort  # Slow to import, and only this class needs it.
-
         self._model = model = folder.model
-        options = ort.SessionOptions()
-        # Its rewrites change the results of quantized models, from one processor to the next.
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-        options.log_severity_level = _FATAL_ONLY
         try:
-            self._session = ort.InferenceSession(
-                folder.onnx, options, ["CPUExecutionProvider"], enable_fallback=False
-            )
-        except Exception as error:  # Its errors have no closer common base.
-            raise OracleUnavailable(f"cannot load the model ({printable(str(error))})") from error
+            self._session = _session(with_unsigned_weights(folder.onnx) or folder.onnx)
+        except OracleUnavailable:
+            self._session = _session(folder.onnx)
         self._feeds = {
             port.name: _to_onnx_order(_start(port), port)
             for port in (model.inputs[state.input] for state in model.states)
@@ -58,6 +50,20 @@ class Oracle:
             else outputs[index]
             for index in model.public_outputs
         ]
+
+
+def _session(model: bytes) -> Any:
+    import onnxruntime as ort  # Slow to import, and only `verify` needs it.
+
+    options = ort.SessionOptions()
+    # Its rewrites change the results of quantized models, from one processor to the next.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY
+    try:
+        return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except Exception as error:  # Its errors have no closer common base.
+        raise OracleUnavailable(f"cannot load the model ({printable(str(error))})") from error
 
 
 def _start(port: Port) -> Array:

@@ -57,7 +57,7 @@ class Output:
         self._errors.seek(0)
         lines = self._errors.read(1 << 16).decode(errors="replace").splitlines()
         lines = [line for line in lines if line.strip("= ") and " warning: " not in line]
-        said = printable(lines[0]) if lines else ""
+        said = printable(lines[0].strip()[-200:]) if lines else ""
         if said.startswith("qemu-system"):
             return ToolError(f"The emulator failed: {said}")
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"

@@ -58,13 +58,16 @@ def exact_outputs(model: Model) -> list[bool]:
 
 
 def has_quantized_layers(graph: Graph) -> bool:
-    """Whether any layer gives integers of 8 or 16 bits, or takes them to multiply."""
+    """Whether integers stand for real numbers in it. Pixel bytes cast to float do not."""
 
     def is_quantized(node: Node) -> bool:
         if isinstance(node.op, ops.Scan) and has_quantized_layers(node.op.body):
             return True
-        tensors = node.outputs + (node.inputs if node.macs else ())
-        return any(x.dtype.kind in "iu" and x.dtype.itemsize <= 2 for x in tensors)
+        return (
+            isinstance(node.op, ops.Quantize | ops.Dequantize)
+            or any(tensor.quant for tensor in node.inputs + node.outputs)
+            or (node.macs > 0 and node.inputs[0].dtype.itemsize <= 2)
+        )
 
     return any(map(is_quantized, graph.nodes))
 

@@ -1,0 +1,138 @@
+"""Prints emulated instruction counts, RAM and flash for each model in a folder.
+
+Each sub-folder holds model.onnx and, for a float model that is to be quantized, calib.npz.
+A model that is already quantized runs with its own scales.
+"""
+
+import argparse
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnx
+
+import onnx2mcu
+from onnx2mcu.errors import InputError, Onnx2McuError
+from onnx2mcu.folder.stored import open_folder
+from onnx2mcu.options import Optimize
+from onnx2mcu.verify import Profile, profile
+
+TARGETS = ("esp32c3", "esp32", "cortex-m4")
+"""RAM and flash are those of the first."""
+PLANS: tuple[Optimize, ...] = ("speed", "ram")
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+    numbers: Literal["int8", "int16", "float"]
+    optimize: Optimize
+    targets: tuple[str, ...]
+
+
+def is_quantized(graph: onnx.GraphProto) -> bool:
+    marks = ("quantize", "qlinear", "integer")
+    return any(mark in node.op_type.lower() for node in graph.node for mark in marks)
+
+
+def open_shapes(graph: onnx.GraphProto, samples: Path) -> dict[str, tuple[int, ...]]:
+    """The samples' shape for each input with an open dimension other than the batch."""
+    shapes = {}
+    for value in graph.input:
+        dimensions = value.type.tensor_type.shape.dim
+        if samples.exists() and any(size.dim_value < 1 for size in dimensions[1:]):
+            with np.load(samples) as arrays:
+                if value.name in arrays:
+                    shapes[value.name] = (1, *arrays[value.name].shape[1:])[-len(dimensions) :]
+    return shapes
+
+
+def measure(case: Case, graph: onnx.GraphProto, target: str) -> Profile:
+    samples = case.folder / "calib.npz"
+    quantize = None if case.numbers == "float" or is_quantized(graph) else case.numbers
+    options = onnx2mcu.Options(
+        name="model",
+        target=target,
+        quantize=quantize,
+        calibration=samples if quantize else None,
+        optimize=case.optimize,
+        input_shapes=open_shapes(graph, samples),
+    )
+    with tempfile.TemporaryDirectory() as work:
+        onnx2mcu.compile(case.folder / "model.onnx", Path(work, "model"), options)
+        result = profile(open_folder(Path(work, "model")), layers=False)
+    if result.difference:
+        raise InputError(f"wrong on {target}: {result.difference.message}")
+    return result
+
+
+def row(case: Case) -> tuple[bool, list[str]]:
+    """Whether the case could be measured, and its cells."""
+    graph = onnx.load(case.folder / "model.onnx", load_external_data=False).graph
+    cells = [case.folder.name, "imported" if is_quantized(graph) else case.numbers, case.optimize]
+    try:
+        results = [measure(case, graph, target) for target in case.targets]
+    except Onnx2McuError as error:
+        return False, [*cells, str(error)]
+    cells += [f"{result.instructions / 1e6:.3f}" for result in results]
+    first = results[0]
+    return True, [
+        *cells,
+        f"{first.static_ram_bytes + first.stack_bytes:,}",
+        f"{first.flash_bytes:,}",
+    ]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=Path, help="a folder of model folders, or one model folder")
+    parser.add_argument("words", nargs="*", help="only the models whose name holds one of these")
+    parser.add_argument("--numbers", choices=("int8", "int16", "float"), default="int8")
+    parser.add_argument("--target", choices=TARGETS, action="append", help="default: all")
+    parser.add_argument("--optimize", choices=PLANS, action="append", help="default: both")
+    parser.add_argument("--jobs", type=int, default=1, help="models to measure at a time")
+    arguments = parser.parse_args()
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    files = [*arguments.models.glob("model.onnx"), *arguments.models.glob("*/model.onnx")]
+    folders = sorted(file.resolve().parent for file in files)
+    words = arguments.words or [""]
+    arguments.folders = [folder for folder in folders if any(w in folder.name for w in words)]
+    if not arguments.folders:
+        parser.error(f"{arguments.models} holds no such folder with a model.onnx")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    targets = tuple(arguments.target or TARGETS)
+    cases = [
+        Case(folder, arguments.numbers, optimize, targets)
+        for folder in arguments.folders
+        for optimize in arguments.optimize or PLANS
+    ]
+    header = ["Model", "Numbers", "Optimize", *targets, "RAM", "Flash"]
+    widths = [max(5, *(len(case.folder.name) for case in cases))] + [9] * (len(header) - 1)
+
+    def show(cells: list[str]) -> None:
+        padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
+        print("|", " | ".join(padded), "|", flush=True)
+
+    print("Millions of emulated instructions for one inference; they are not time on a board.")
+    print(f"RAM (static data and stack) and flash are bytes on {targets[0]}.\n")
+    show(header)
+    show(["-" * width for width in widths])
+    all_measured = True
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        for measured, cells in pool.map(row, cases):
+            show(cells)
+            all_measured &= measured
+    return 0 if all_measured else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
