@@ -152,6 +152,20 @@ def test_a_mask_saturates_and_leaves_the_rest_alone(form, masked, dtype):
     assert np.all(result.got[:, 1::2] == np.iinfo(dtype).min)
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("masked", [-1e4, -1e9, -1e38])
+def test_a_mask_that_arrives_at_run_time(masked, dtype):
+    x, mask = spread(-3, 3), np.where(spread(-1, 1, seed=1) > 0, masked, 0)
+    result = lowered(mapped(plus), [x, mask], dtype, "free", format_for(x * 4, dtype, "free"))
+    assert result.error <= 0.76
+    assert np.array_equal(result.got == np.iinfo(dtype).min, mask < 0)
+
+
+def test_a_constant_that_is_not_a_number_has_no_integer_form():
+    make = mapped(plus, constant([[1, np.nan, 0, 2]], FLOAT))
+    assert lowered(make, [spread(-1, 1)], INT16, "free") is None
+
+
 @every_format
 @pytest.mark.parametrize("name", ["less", "less_equal", "equal"])
 @pytest.mark.parametrize("edge", [0.0, 0.7, np.inf])

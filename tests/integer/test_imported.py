@@ -148,6 +148,7 @@ REGIONS = {
     "chain": lambda g, x: g.Mul(g.Add(g.Mul(x, g.Sigmoid(x)), g.weights(4, 1, 1)), g.Tanh(x)),
     "conv_add": lambda g, x: g.Relu(g.Add(g.conv(x, 0.008), x)),
     "conv_silu": lambda g, x: g.Mul(y := g.conv(x, 0.008), g.Sigmoid(y)),
+    "choice": lambda g, x: g.Where(g.Less(g.Mul(x, g.weights(6)), g.Sin(x)), x, g.Neg(x)),
     "layer_norm": lambda g, x: g.LayerNormalization(x, g.weights(6), g.weights(6)),
     "softmax_of_product": lambda g, x: g.Softmax(g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2]))),
     "squeeze_excite": lambda g, x: g.Mul(x, g.HardSigmoid(g.GlobalAveragePool(x))),

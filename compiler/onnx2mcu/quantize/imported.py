@@ -225,7 +225,7 @@ class _Importer:
             reader is not None
             and not others
             and isinstance(reader.op, ops.Elementwise)
-            and reader.output.type == node.output.type
+            and reader.output.shape == node.output.shape
             and sum(1 for _ in ex.walk(formula)) < _LONGEST_FORMULA
         ):
             self.formulas[node.output] = formula, self.builder.origin

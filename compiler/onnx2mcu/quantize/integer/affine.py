@@ -88,10 +88,12 @@ class Affine:
         """
         lows, highs = np.asarray(low), np.asarray(high)
         steps = self.times(1 / np.asarray(step))._within_reach_of(lows, highs)
+        if np.any(np.isnan(steps.offset)):
+            raise NoIntegerForm
         span = float(highs.max()) - float(lows.min()) + 1
         tolerance = tolerance or max(min(1 / 4, span / 2**14), span / 2**32)
         if (shift := steps._best_shift(tolerance)) is None:
-            steps = steps._narrowed(lows, highs)
+            steps = steps._without_giants(lows, highs)._narrowed(lows, highs)
             if (shift := steps._best_shift(tolerance)) is None:
                 raise NoIntegerForm
         return steps._at_shift(shift).clamp(lows, highs)
@@ -111,6 +113,15 @@ class Affine:
         least, most = Affine(self.terms, np.zeros(())).bounds
         reach = np.min(low - most) - 1, np.max(high - least) + 1
         return Affine(self.terms, np.clip(self.offset, *reach))
+
+    def _without_giants(self, low: Array, high: Array) -> "Affine":
+        """Of a term that saturates the sum unless it is zero, as a mask does, the sign will do."""
+        for x, weight in self.terms.items():
+            rest = Affine({y: w for y, w in self.terms.items() if y is not x}, self.offset)
+            enough = np.ceil(rest.magnitude + max(np.abs(low).max(), np.abs(high).max()) + 1)
+            if np.all(np.abs(weight) > enough):
+                return rest + Affine.scaled(x.clamp(-1, 1), np.sign(weight) * enough)
+        return self
 
     def _narrowed(self, low: Array, high: Array) -> "Affine":
         """Without the bits of a wide integer that are far below a step or can only saturate."""

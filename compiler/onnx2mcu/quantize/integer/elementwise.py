@@ -57,7 +57,10 @@ def _error(root: ex.Expr, integer: ex.Expr, inputs: Sequence[Tensor], output: Fo
         want = np.clip(want / output.scales(rank) + output.zeros(rank), *limits(output.dtype))
     expr, operands = numbered(integer)
     got = ex.evaluate(expr, [stored[x] if x.data is None else x.data for x in operands])
-    return float(np.quantile(np.nan_to_num(np.abs(got - want)), 1 - _OUTLIERS))
+    errors = np.nan_to_num(np.abs(got - want))
+    # Where both saturate there is nothing to learn, and most probes may end there.
+    telling = errors[(errors > 0) | ~np.isin(want, limits(output.dtype))]
+    return float(np.quantile(telling, 1 - _OUTLIERS)) if telling.size else 0.0
 
 
 def probes(x: Tensor, shape: Shape, random: np.random.Generator) -> Array:
@@ -67,7 +70,9 @@ def probes(x: Tensor, shape: Shape, random: np.random.Generator) -> Array:
     whole = Ranged.of(x)
     zero = 0 if x.quant is None else Format.of(x).zeros(x.rank)
     spread = random.uniform(whole.low - 0.5, whole.high + 0.5, shape) - zero
-    shrunk = spread / 2.0 ** random.integers(0, 5 if x.quant else 1, shape) + zero
+    shrunk = (
+        spread / 2.0 ** random.integers(0, 4 * x.dtype.itemsize if x.quant else 1, shape) + zero
+    )
     return np.asarray(np.clip(np.rint(shrunk), whole.low, whole.high).astype(x.dtype))
 
 

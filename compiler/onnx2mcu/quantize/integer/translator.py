@@ -150,7 +150,7 @@ class Translator:
     def _arithmetic(self, expr: ex.Expr) -> Affine:
         name, args = expr.function, expr.args
         if name == "arg" and self._inputs[expr.value].quant is not None:
-            return Affine.of(self._inputs[expr.value])
+            return self._input(self._inputs[expr.value])
         if name == "cast":
             return Affine.scaled(Ranged.of(self._plain(args[0])), 1)
         if name == "where":
@@ -181,6 +181,13 @@ class Translator:
                 self.rounds_inside = True
                 return Affine.scaled(_to_whole(name, x), 1)
         raise NoIntegerForm
+
+    def _input(self, x: Tensor) -> Affine:
+        held = Format.of(x)
+        if held.quant.scale.min() <= self._output.magnitude:
+            return Affine.of(x)
+        # The zero point of so coarse a tensor would drown the other terms' offsets in float64.
+        return Affine.scaled(Ranged.of(x) - held.zeros(x.rank), held.scales(x.rank))
 
     def _on_one_grid(self, *values: Affine) -> tuple[Array, list[Ranged]]:
         """A step, and each value as a count of it: exactly, if they have few enough bits."""
