@@ -15,9 +15,10 @@ KINDS = ("pointwise", "general", "shallow", "grouped", "depthwise", "depthwise",
 class Cases:
     """Builds one graph whose layers all take `x_type` and have weights of `weight_type`."""
 
-    def __init__(self, seed, x_type, weight_type, fewest_outputs=1):
+    def __init__(self, seed, x_type, weight_type, fewest_outputs=1, is_symmetric=False):
         self.rng, self.builder = np.random.default_rng(seed), Builder()
         self.x_type, self.weight_type, self.fewest_outputs = x_type, weight_type, fewest_outputs
+        self.is_symmetric = is_symmetric
 
     def between(self, low, high):
         return int(self.rng.integers(low, high + 1))
@@ -55,7 +56,8 @@ class Cases:
     def weights(self, shape):
         weights = self.values(shape, self.weight_type, self.pick("even", "even", "extreme"))
         if self.weight_type != FLOAT:
-            weights = np.maximum(weights, limits(self.weight_type)[0] + self.pick(0, 1, 1, 1, 1))
+            is_symmetric = self.pick(False, True, True, True, True) or self.is_symmetric
+            weights = np.maximum(weights, limits(self.weight_type)[0] + is_symmetric)
             weights[0] = weights.max()  # The largest sums that there can be.
             weights[1:][self.rng.random(shape[0] - 1) < 0.1] = 0
         return weights
@@ -107,6 +109,29 @@ class Cases:
         dtype = self.pick(None, None, None, INT16, INT32)
         x = self.builder.input(shape, self.x_type)
         return self.conv(x, window, groups * outputs, groups, dtype)
+
+    def pool(self, kind):
+        shape = (1, self.between(2, 9), self.pick(1, self.between(2, 9)), self.between(1, 19))
+        x, is_float = self.builder.input(shape, self.x_type), self.x_type == FLOAT
+        window = self.window(shape)
+        if kind == "max":
+            return self.builder.add(ops.MaxPool(window), x)
+        if kind == "global max":
+            return self.builder.add(ops.Reduce("max", (1, 2), self.x_type), x)
+        if kind == "global mean":
+            reduce = ops.Reduce("mean", (1, 2)) if is_float else ops.Reduce("sum", (1, 2), INT32)
+            return self.builder.add(reduce, x)
+        inside = window.taps(np.ones((*shape[:3], 1)), self.pick(0, 1)).sum(axis=(0, 3, 4, 5))
+        divisors, zero = np.maximum(inside, 1).astype(INT64), self.between(-128, 127)
+        mean = ops.MeanPool(window, divisors)
+        if not is_float:
+            rescale = Rescale.by(1 / divisors, zero)
+            mean = replace(mean, rescale=rescale, zero_point=zero, dtype=self.x_type)
+        return self.builder.add(mean, x)
+
+    def pools(self):
+        kinds = ("max", "mean") * 3 + ("global max", "global mean")
+        return self.builder.graph(*map(self.pool, kinds))
 
     def side_by_side(self, kinds=KINDS):
         """Layers with an input and an output each, so that one build checks many."""

@@ -31,7 +31,7 @@ def _steps(depth: int) -> tuple[int, int]:
     def rounds(unroll: int) -> int:
         return math.ceil(depth / (2 * unroll))
 
-    unroll = min((4, 3, 2), key=lambda u: rounds(u) * (u * _STEP_COST + _LOOP_COST))
+    unroll = min((4, 3, 2, 5), key=lambda u: rounds(u) * (u * _STEP_COST + _LOOP_COST))
     return rounds(unroll) * unroll, unroll
 
 

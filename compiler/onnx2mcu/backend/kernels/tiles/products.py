@@ -1,8 +1,7 @@
 """Any convolution, as tiles of some pixels by some channels whose sums stay in registers."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from onnx2mcu.backend.kernel import Kernel, Request, Routine
 from onnx2mcu.backend.kernels.tiles import layout
@@ -15,28 +14,26 @@ Source = Literal["pixels", "taps", "copy"]
 
 _SHALLOW = 8
 """With fewer input channels, a copy of the window is cheaper than a loop for each tap."""
+_LOOP_PRODUCTS = 96
+"""The most in the inner loop; half of it for floats, where a product may be two calls."""
 _MOST_STREAMED_SCRATCH = 1200
 _MOST_SCRATCH = 8192
 
 
-@dataclass(frozen=True)
-class _Budget:
-    """Tiles that fit a core's registers."""
-
+class _Tile(NamedTuple):
     pixels: int
     channels: int
-    lone_channels: int
-    """Where there is only one pixel."""
-    products: int
-    """In the unrolled body of the inner loop."""
 
 
-def _budget(isa: str, arithmetic: Arithmetic) -> _Budget:
+def _largest_tiles(isa: str, arithmetic: Arithmetic) -> list[_Tile]:
+    """What compilers keep in a core's registers without spills."""
     if arithmetic.is_float:
-        return _Budget(4, 2, 8, 32) if isa == "xtensa" else _Budget(4, 4, 8, 32)
-    if isa == "rv32imc":
-        return _Budget(2, 4, 8, 32) if arithmetic.is_long else _Budget(4, 4, 8, 64)
-    return _Budget(1, 3, 3, 24) if arithmetic.is_long else _Budget(2, 2, 4, 32)
+        sizes = [(4, 2), (2, 4), (1, 8)] if isa == "xtensa" else [(4, 4), (2, 8)]
+    elif isa == "rv32imc":
+        sizes = [(2, 3), (1, 8)] if arithmetic.is_long else [(3, 4), (4, 2), (2, 6), (1, 8)]
+    else:
+        sizes = [(1, 3)] if arithmetic.is_long else [(2, 3), (1, 6)]
+    return [_Tile(*size) for size in sizes]
 
 
 def _source(conv: Conv) -> Source:
@@ -56,33 +53,41 @@ def _scratch(conv: Conv, request: Request, pixels: int) -> int:
     }[_source(conv)]
 
 
-def _tile_pixels(conv: Conv, request: Request, most: int) -> int:
+def _best_tile(conv: Conv, arithmetic: Arithmetic, request: Request, channels: int) -> _Tile:
+    """For a group of so many channels."""
     limit = _MOST_STREAMED_SCRATCH if layout.is_streamed(request) else _MOST_SCRATCH
-    pixels = min(most, layout.pixels_of(request))
-    while pixels > 1 and _scratch(conv, request, pixels) > limit:
-        pixels //= 2
-    return pixels
+    call = layout.pixels_of(request)
 
+    def cost(tile: _Tile) -> int:
+        def step(pixels: int) -> int:
+            """Loads, products and pointers, for one value of each pixel."""
+            inputs = pixels * tile.channels if conv.is_depthwise else pixels
+            pointers = 3 * pixels + 2 if conv.is_depthwise else 1
+            return inputs + tile.channels + 2 * pixels * tile.channels + pointers
 
-def _tile_channels(channels: int, most: int) -> int:
-    """The width of least work: a tile pays one load for each value, and 3 steps for a product."""
-    widths = range(min(channels, most), 0, -1)
-    return min(widths, key=lambda width: math.ceil(channels / width) * (3 * width + 2))
+        whole, lone = divmod(call, tile.pixels)
+        return math.ceil(channels / tile.channels) * (whole * step(tile.pixels) + lone * step(1))
+
+    tiles = (
+        _Tile(pixels, width)
+        for largest in _largest_tiles(request.target.isa, arithmetic)
+        for pixels in range(1, largest.pixels + 1)
+        for width in range(1, min(largest.channels, channels) + 1)
+        if pixels == 1 or _scratch(conv, request, pixels) <= limit
+    )
+    return min(tiles, key=cost)
 
 
 def tiled(conv: Conv, numbers: Numbers, request: Request) -> Kernel:
     arithmetic, source, outputs = numbers.arithmetic, _source(conv), len(conv.weights)
-    budget = _budget(request.target.isa, arithmetic)
     groups = 1 if conv.is_depthwise else conv.groups
     taps = math.prod(conv.window.size) if source == "taps" else 1
     depth = conv.weights[0].size // taps
-    # The layout is the same for any rows in a call, but a dense layer only ever has one pixel.
-    most_channels = budget.lone_channels if request.y.size == outputs else budget.channels
-    width = _tile_channels(outputs // groups, most_channels)
-    pixels = _tile_pixels(conv, request, budget.pixels)
+    pixels, width = _best_tile(conv, arithmetic, request, outputs // groups)
 
     def routine(count: int) -> Routine:
-        unroll = min(depth, 8, max(arithmetic.run, budget.products // (count * width)))
+        products = _LOOP_PRODUCTS // (2 if arithmetic.is_float else 1)
+        unroll = min(depth, next((n for n in (8, 4) if n * count * width <= products), 2))
         params = {
             "a": arithmetic,
             "pixels": count,
