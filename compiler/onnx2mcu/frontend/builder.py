@@ -25,11 +25,19 @@ class Ledger:
     notices: dict[str, None] = field(default_factory=dict)
     steps: dict[Tensor, Array] = field(default_factory=dict)
     """For a dequantized constant, each element's scale, or 0 for a zero that padding added."""
+    nodes: int = 0
     folded_elements: int = 0
     folded_operations: int = 0
 
     def notice(self, message: str) -> None:
         self.notices[message] = None
+
+    def count_node(self) -> None:
+        self.nodes += 1
+        if self.nodes > limits.MOST_LOWERED_NODES:
+            raise limits.LimitReached(
+                f"the model lowers to over the limit of {limits.MOST_LOWERED_NODES:,} nodes"
+            )
 
     def spend(self, elements: int, operations: int = 0) -> None:
         self.folded_elements += elements
@@ -50,6 +58,7 @@ class OnnxBuilder(Builder):
         self.ledger = ledger
 
     def add_all(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+        self.ledger.count_node()
         if any(tensor.data is None for tensor in inputs):
             return super().add_all(op, *inputs)
         self._pay_for_folding(op, inputs)
@@ -67,7 +76,7 @@ class OnnxBuilder(Builder):
         work = op.macs(*types) + sum(tensor.size for tensor in inputs)
         if isinstance(op, ops.MaxPool | ops.MeanPool):
             work += size * math.prod(op.window.size)
-        is_view = isinstance(op, ops.Transpose | ops.Slice | ops.Expand)
+        is_view = isinstance(op, ops.Transpose | ops.Slice)
         self.ledger.spend(*((0, 0) if is_view else (size, work)))
 
     def _steps_after(self, op: Op, inputs: Sequence[Tensor]) -> Array | None:
@@ -163,6 +172,7 @@ class OnnxBuilder(Builder):
         )
         if not indices.size:
             return self.filled(shape, 0, x.dtype)
+        self.ledger.spend(indices.size)
         flat = indices.ravel().astype(INT32) % size
         first = int(flat[0])
         step = int(flat[1]) - first if flat.size > 1 else 1

@@ -8,7 +8,7 @@ import onnx
 
 from onnx2mcu.frontend import ports, protos
 from onnx2mcu.frontend.files import read_model
-from onnx2mcu.frontend.loading import best_outcome
+from onnx2mcu.frontend.lowering import lower_model
 from onnx2mcu.frontend.walk import Step
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Shape
@@ -49,7 +49,7 @@ class Inspection:
 def inspect(path: Path, input_shapes: Mapping[str, Shape]) -> Inspection:
     """Raises InputError only for a file that cannot be read as ONNX."""
     proto, _ = read_model(path)
-    outcome = best_outcome(proto, input_shapes)
+    outcome = lower_model(proto, input_shapes)
     parameters = {tensor for step in outcome.steps for tensor in step.parameters}
     return Inspection(
         inputs=list(map(_port, ports.true_inputs(proto.graph), outcome.inputs)),

@@ -26,8 +26,6 @@ class Outcome:
     steps: list[Step]
     problems: list[str]
     notices: list[str]
-    unknown: list[tuple[str, str]]
-    """The domain and name of each operator that we do not know."""
 
 
 def lower_model(proto: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Outcome:
@@ -49,14 +47,19 @@ def lower_model(proto: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Ou
         outputs = [_output(value, walker, scope) for value in graph.output]
     except InputError as error:
         walker.faults.append(str(error))
+    finally:
+        walker.simplifier.close()
     problems, notices = walker.problems, list(walker.builder.ledger.notices)
-    model = None
+    model, steps = None, walker.steps
     if not problems:
         output_ports, tensors = zip(*filter(None, outputs), strict=True)
         lowered = walker.builder.graph(*tensors)
         model = Model(lowered, tuple(filter(None, inputs)), output_ports, notices=tuple(notices))
+        # A node whose result is read only for its shape computes nothing.
+        running = {node.origin.name for node in lowered.nodes}
+        steps = [step for step in steps if step.name in running]
     found = [pair[0] if pair else None for pair in outputs]
-    return Outcome(model, inputs, found, walker.steps, problems, notices, list(walker.unknown))
+    return Outcome(model, inputs, found, steps, problems, notices)
 
 
 def _bind_inputs(

@@ -37,7 +37,7 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def type_name(code: int) -> str:
-    names = {number: name.lower() for name, number in TensorProto.DataType.items()}
+    names: dict[int, str] = {number: name.lower() for name, number in TensorProto.DataType.items()}
     names |= {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
     return names.get(code, f"number {code}")
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
@@ -112,26 +113,32 @@ def has_body(domain: str, op: str, opset: int) -> bool:
     return schema is not None and bool(_body_versions(schema))
 
 
-def _body_versions(schema: OpSchema) -> list[int]:
-    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]  # type: ignore[attr-defined]
+def _body_versions(schema: Any) -> list[int]:
+    """`schema` is an OpSchema, whose type stub lacks everything about function bodies."""
+    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+
+
+def _serialized_body(schema: Any, version: int, node: OnnxNode, domain: str) -> bytes:
+    if version in schema.function_opset_versions:
+        return bytes(schema.get_function_with_opset_version(version))
+    call = as_proto(node, domain).SerializeToString()
+    types = [_type_proto(node.optional(i)).SerializeToString() for i in range(len(node.inputs))]
+    try:
+        return bytes(schema.get_context_dependent_function_with_opset_version(version, call, types))
+    except (RuntimeError, ValueError, IndexError, onnx.checker.ValidationError):
+        return b""
 
 
 def body_of(node: OnnxNode, domain: str) -> onnx.FunctionProto:
     """The function by which ONNX defines the node's operator, with its attributes' defaults."""
     schema = _schema(domain, node.op, node.opset)
     assert schema is not None
+    for name, attribute in schema.attributes.items():
+        require(name in node.attributes or not attribute.required, f"attribute {name} is missing")
     versions = _body_versions(schema)
     version = max((v for v in versions if v <= node.opset), default=min(versions))
-    try:
-        if version in schema.function_opset_versions:  # type: ignore[attr-defined]
-            data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
-        else:
-            data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-                version, *_context(node, domain)
-            )
-    except (RuntimeError, ValueError, onnx.checker.ValidationError):
-        data = b""
-    function = onnx.FunctionProto.FromString(data)
+    function = onnx.FunctionProto()
+    function.ParseFromString(_serialized_body(schema, version, node, domain))
     require(function.node, "ONNX defines no function body for these inputs and attributes")
     for name, attribute in schema.attributes.items():
         if attribute.default_value.type:
@@ -142,24 +149,22 @@ def body_of(node: OnnxNode, domain: str) -> onnx.FunctionProto:
     return function
 
 
-def _context(node: OnnxNode, domain: str) -> tuple[bytes, list[bytes]]:
-    """The node and its inputs' types, serialized."""
-    inputs = [node.optional(position) for position in range(len(node.inputs))]
+def as_proto(node: OnnxNode, domain: str) -> onnx.NodeProto:
+    """The node by itself, with its attributes resolved and plain names for its tensors."""
     proto = onnx.helper.make_node(
         node.op,
-        [f"in{index}" if x is not None else "" for index, x in enumerate(inputs)],
+        ["" if value is None else f"in{index}" for index, value in enumerate(node.inputs)],
         [f"out{index}" if wanted or not index else "" for index, wanted in enumerate(node.wanted)],
         domain=domain,
     )
     for name, attribute in node.attributes.items():
         proto.attribute.append(attribute)
         proto.attribute[-1].name = name
-    types = [
-        onnx.TypeProto()
-        if x is None
-        else onnx.helper.make_tensor_type_proto(
-            onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
-        )
-        for x in inputs
-    ]
-    return proto.SerializeToString(), [kind.SerializeToString() for kind in types]
+    return proto
+
+
+def _type_proto(x: Tensor | None) -> onnx.TypeProto:
+    if x is None:
+        return onnx.TypeProto()
+    code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+    return onnx.helper.make_tensor_type_proto(code, x.shape)

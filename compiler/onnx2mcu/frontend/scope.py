@@ -58,9 +58,9 @@ class Scope:
         owner = self._owner(name)
         if name not in owner.values:
             try:
-                owner.values[name] = _decode(owner.stored[name], builder)
+                owner.values[name] = decode(owner.stored[name], builder)
             except InputError as error:
-                raise InputError(f"initializer {quoted(name)}: {error}") from error
+                raise type(error)(f"initializer {quoted(name)}: {error}") from error
         return owner.values[name]
 
     def has_four_bits(self, name: str) -> bool:
@@ -78,12 +78,13 @@ class Scope:
         return found
 
 
-def _decode(stored: onnx.TensorProto | onnx.SparseTensorProto, builder: OnnxBuilder) -> Tensor:
+def decode(stored: onnx.TensorProto | onnx.SparseTensorProto, builder: OnnxBuilder) -> Tensor:
     if isinstance(stored, onnx.SparseTensorProto):
         noticed_type(stored.values.data_type, builder)
-        tensor = constant(protos.sparse_array(stored))
-        builder.ledger.spend(tensor.size)
-        return tensor
-    if stored.data_type not in protos.FOUR_BITS:
-        noticed_type(stored.data_type, builder)
-    return constant(protos.dense_array(stored))
+        values = protos.sparse_array(stored)
+    else:
+        if stored.data_type not in protos.FOUR_BITS:
+            noticed_type(stored.data_type, builder)
+        values = protos.dense_array(stored)
+    builder.ledger.spend(values.size)
+    return constant(values)

@@ -1,104 +1,125 @@
-"""A second try for a model with operators that we do not know: onnxsim may fold them away.
+"""Has onnxsim compute an operator that we do not know, where all its inputs are constants.
 
-Only the nodes that depend on constants alone go to onnxsim, so none of its rewrites can touch the
-part that runs on the chip. It runs in a process of its own, with bounded time and memory.
+onnxsim sees that one node alone, so its rewrites cannot touch what runs on the chip. It works in a
+process of its own with bounded time and memory, so its failure costs only that node's result.
 """
 
 import contextlib
+import os
 import subprocess
 import sys
-import tempfile
-from collections.abc import Collection
-from pathlib import Path
+import threading
+import time
+from collections.abc import Mapping
+from typing import IO
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import numpy_helper
 
-from onnx2mcu.frontend import protos, structure
+from onnx2mcu.frontend import schemas
 from onnx2mcu.frontend.limits import MOST_FILE_BYTES
+from onnx2mcu.frontend.node import OnnxNode
+from onnx2mcu.ir.graph import Tensor
 
-_SECONDS = 15
+_COMMAND = (sys.executable, "-P", "-c", f"from {__name__} import serve; serve()")
+_SECONDS = 12.0
 _MEMORY_BYTES = 4 << 30
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_LENGTH_BYTES = 8
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
-def with_constants_folded(
-    model: onnx.ModelProto, unknown: Collection[tuple[str, str]]
-) -> onnx.ModelProto | None:
-    """A copy with initializers in place of unknown operators, or None if that cannot be had."""
-    graph = model.graph
-    nodes, needed = structure.needed_nodes(graph.node, [v.name for v in graph.output], ())
-    fixed = {tensor.name for tensor in graph.initializer}
-    foldable, results = [], []
-    for node in nodes:
-        kind = protos.domain_of(node.domain), protos.text(node.op_type)
-        inner = (protos.text(each.op_type) for each in protos.nested_nodes([node]))
-        if fixed.issuperset(structure.reads(node)) and not any(
-            o.startswith(_RANDOM) for o in inner
-        ):
-            fixed.update(node.output)
-            foldable.append(node)
-            results += [name for name in node.output if kind in unknown and name in needed]
-        elif kind in unknown:
-            return None
-    values = _fold(model, foldable, results) if results else None
-    if values is None:
-        return None
-    folded = onnx.ModelProto()
-    folded.CopyFrom(model)
-    del folded.graph.node[:]
-    folded.graph.node.extend(node for node in nodes if values.keys().isdisjoint(node.output))
-    folded.graph.initializer.extend(values.values())
-    return folded
-
-
-def _fold(
-    model: onnx.ModelProto, nodes: list[onnx.NodeProto], results: list[str]
-) -> dict[str, onnx.TensorProto] | None:
-    nodes, needed = structure.needed_nodes(nodes, results, ())
-    part = onnx.ModelProto(
-        ir_version=max(model.ir_version, 4),
-        opset_import=model.opset_import,
-        functions=model.functions,
-        graph=onnx.GraphProto(
-            name="constants",
-            node=nodes,
-            initializer=[tensor for tensor in model.graph.initializer if tensor.name in needed],
-            output=[onnx.ValueInfoProto(name=name) for name in results],
-        ),
+def can_fold(node: OnnxNode, domain: str) -> bool:
+    return (
+        all(x is None or (isinstance(x, Tensor) and x.data is not None) for x in node.inputs)
+        and schemas.is_standard(domain, node.op, node.opset)
+        and not node.op.startswith(_RANDOM)
     )
-    simplified = _in_child(part)
-    if simplified is None:
-        return None
-    values = {tensor.name: tensor for tensor in simplified.graph.initializer}
-    return {name: values[name] for name in results} if values.keys() >= set(results) else None
 
 
-def _in_child(model: onnx.ModelProto) -> onnx.ModelProto | None:
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "constants.onnx"
-        file.write_bytes(model.SerializeToString())
+class Simplifier:
+    """Starts its process when first asked, which ordinary models never do."""
+
+    def __init__(self) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+        self._seconds_left = _SECONDS
+
+    def fold(self, node: OnnxNode, domain: str) -> Mapping[int, onnx.TensorProto] | None:
+        """The outputs that are read, by position. None if onnxsim cannot give them all."""
+        model = _alone(node, domain)
         try:
-            command = [sys.executable, "-m", __name__, str(file)]
-            subprocess.run(command, capture_output=True, timeout=_SECONDS, check=True, cwd=folder)
-            if file.stat().st_size <= MOST_FILE_BYTES:
-                return onnx.ModelProto.FromString(file.read_bytes())
-        except (OSError, subprocess.SubprocessError, DecodeError):
-            pass
-    return None
+            graph = onnx.ModelProto.FromString(self._ask(model.SerializeToString())).graph
+        except (OSError, DecodeError):
+            return None
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        for left in graph.node:
+            if left.op_type == "Constant" and left.attribute[0].HasField("t"):
+                stored[left.output[0]] = left.attribute[0].t
+        names = {i: f"out{i}" for i, wanted in enumerate(node.wanted) if wanted}
+        if not stored.keys() >= set(names.values()):
+            return None
+        return {position: stored[name] for position, name in names.items()}
+
+    def _ask(self, request: bytes) -> bytes:
+        if self._child is None:
+            pipe = subprocess.PIPE
+            self._child = subprocess.Popen(
+                _COMMAND, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+            )
+        assert self._child.stdin is not None and self._child.stdout is not None
+        watchdog, start = threading.Timer(self._seconds_left, self._child.kill), time.monotonic()
+        watchdog.start()
+        try:
+            _send(self._child.stdin, request)
+            return _receive(self._child.stdout)
+        finally:
+            watchdog.cancel()
+            self._seconds_left -= time.monotonic() - start
+
+    def close(self) -> None:
+        if self._child is not None:
+            with contextlib.suppress(OSError), self._child:
+                self._child.kill()
 
 
-def _simplify_in_place(file: Path) -> None:
+def _alone(node: OnnxNode, domain: str) -> onnx.ModelProto:
+    proto = schemas.as_proto(node, domain)
+    constants = [
+        numpy_helper.from_array(value.data, name)
+        for name, value in zip(proto.input, node.inputs, strict=True)
+        if isinstance(value, Tensor) and value.data is not None
+    ]
+    proto.output[:] = [f"out{position}" for position in range(len(node.wanted))]
+    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output]
+    graph = onnx.helper.make_graph([proto], "fold", [], outputs, constants)
+    opsets = [onnx.helper.make_opsetid(domain, node.opset)]
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def _send(stream: IO[bytes], message: bytes) -> None:
+    stream.write(len(message).to_bytes(_LENGTH_BYTES) + message)
+    stream.flush()
+
+
+def _receive(stream: IO[bytes]) -> bytes:
+    """Empty once the other side is gone."""
+    length = int.from_bytes(stream.read(_LENGTH_BYTES))
+    return stream.read(length) if length <= MOST_FILE_BYTES else b""
+
+
+def serve() -> None:
+    """The child's side: answers each model with its simplified form, or with nothing."""
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # onnxsim prints.
     with contextlib.suppress(ImportError, ValueError, OSError):  # Not every system has this limit.
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     import onnxsim
 
-    model = onnx.shape_inference.infer_shapes(onnx.ModelProto.FromString(file.read_bytes()))
-    simplified, _ = onnxsim.simplify(model, perform_optimization=False)
-    file.write_bytes(simplified.SerializeToString())
-
-
-if __name__ == "__main__":
-    _simplify_in_place(Path(sys.argv[1]))
+    while request := _receive(sys.stdin.buffer):
+        answer = b""
+        with contextlib.suppress(Exception):  # onnxsim documents no types for its failures.
+            model = onnx.shape_inference.infer_shapes(onnx.ModelProto.FromString(request))
+            answer = onnxsim.simplify(model, perform_optimization=False)[0].SerializeToString()
+        _send(answers, answer)

@@ -9,6 +9,7 @@ from onnx2mcu.frontend import protos
 from onnx2mcu.frontend.limits import MOST_NESTING, MOST_NODES, LimitReached
 from onnx2mcu.frontend.protos import quoted
 
+LONGEST_NAME = 500
 FunctionKey = tuple[str, str, str]
 Functions = Mapping[FunctionKey, onnx.FunctionProto]
 
@@ -22,7 +23,7 @@ def function_key(node: onnx.NodeProto) -> FunctionKey:
 
 
 def name_of(node: onnx.NodeProto) -> str:
-    return protos.text(node.name or next(filter(None, node.output), node.op_type))
+    return protos.text(node.name or next(filter(None, node.output), node.op_type))[:LONGEST_NAME]
 
 
 def check_extent(graph: onnx.GraphProto, functions: Functions) -> None:

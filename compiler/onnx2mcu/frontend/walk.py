@@ -14,7 +14,8 @@ from onnx2mcu.frontend.limits import LimitReached, check_shape
 from onnx2mcu.frontend.node import NotConstant, OnnxNode, TensorList
 from onnx2mcu.frontend.ops import OPERATORS
 from onnx2mcu.frontend.protos import quoted
-from onnx2mcu.frontend.scope import Binding, Lost, Scope
+from onnx2mcu.frontend.scope import Binding, Lost, Scope, decode
+from onnx2mcu.frontend.simplify import Simplifier, can_fold
 from onnx2mcu.ir.graph import Origin, Tensor
 from onnx2mcu.text import printable
 
@@ -46,9 +47,10 @@ class Walker:
     def __init__(self, functions: structure.Functions) -> None:
         self.builder = OnnxBuilder(Ledger())
         self.steps: list[Step] = []
-        self.unknown: dict[tuple[str, str], list[str]] = {}
+        self._unknown: dict[tuple[str, str], list[str]] = {}
         """The nodes of each operator that we do not know."""
         self.faults: list[str] = []
+        self.simplifier = Simplifier()
         self._functions = functions
         self._searched: set[structure.FunctionKey] = set()
         self._names: Counter[str] = Counter()
@@ -58,7 +60,7 @@ class Walker:
     @property
     def problems(self) -> list[str]:
         found = []
-        for (domain, op), nodes in self.unknown.items():
+        for (domain, op), nodes in self._unknown.items():
             others = f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
             found.append(
                 f"operator {printable(f'{domain}.{op}' if domain else op)} is not supported "
@@ -94,51 +96,56 @@ class Walker:
         self, proto: onnx.NodeProto, name: str, wanted: list[bool], scope: Scope
     ) -> Sequence[Binding] | None:
         """The node's results, or None once the reason for their loss is on record."""
-        if not self._knows(proto, name, scope):
-            return None
-        op, inputs = protos.text(proto.op_type), []
+        op, domain, inputs = protos.text(proto.op_type), protos.domain_of(proto.domain), []
         about = f"node {quoted(name)} ({printable(op)})"
         try:
             bindings = [scope.read(source, self.builder) for source in proto.input]
             inputs = [value for value in bindings if not isinstance(value, Lost)]
             if len(inputs) < len(bindings):
-                self._search_function(proto, name, scope)
+                self._find_unknown(proto, name, scope)
                 return None
-            opset = scope.opsets.get(protos.domain_of(proto.domain), 1)
-            attributes = scope.attributes_of(proto)
+            opset, attributes = scope.opsets.get(domain, 1), scope.attributes_of(proto)
             node = OnnxNode(name, op, opset, inputs, wanted, attributes, self.builder)
-            results = self._lower(node, proto, scope)
+            if self._knows(proto, scope):
+                results = self._lower(node, proto, scope)
+            elif can_fold(node, domain) and (folded := self.simplifier.fold(node, domain)):
+                decoded = {at: decode(tensor, self.builder) for at, tensor in folded.items()}
+                results = [decoded.get(position) for position in range(len(wanted))]
+            else:
+                self._find_unknown(proto, name, scope)
+                return None
         except LimitReached as error:
             raise LimitReached(error if scope.depth else f"{about}: {error}") from error
         except InputError as error:
             # Behind a stand-in, we cannot tell what would have been a constant.
             if not isinstance(error, NotConstant) or self._stand_ins.isdisjoint(inputs):
                 self.faults.append(f"{about}: {error}")
+            self._find_unknown(proto, name, scope)
             return None
         if not self._stand_ins.isdisjoint(inputs):
             self._stand_ins.update(x for x in results if isinstance(x, Tensor) and x.data is None)
         return results
 
-    def _knows(self, proto: onnx.NodeProto, name: str, scope: Scope) -> bool:
+    def _knows(self, proto: onnx.NodeProto, scope: Scope) -> bool:
         domain, op = protos.domain_of(proto.domain), protos.text(proto.op_type)
-        if (
+        return (
             (domain, op) in OPERATORS
             or (domain, op) == ("", "If")
             or structure.function_key(proto) in self._functions
             or schemas.has_body(domain, op, scope.opsets.get(domain, 1))
-        ):
-            return True
-        self.unknown.setdefault((domain, op), []).append(name)
-        return False
+        )
 
-    def _search_function(self, proto: onnx.NodeProto, name: str, scope: Scope) -> None:
-        """Finds the unknown operators in a function that cannot be called."""
+    def _find_unknown(self, proto: onnx.NodeProto, name: str, scope: Scope) -> None:
+        """Records the unknown operators in a node that cannot be lowered, and in all it holds."""
         key = structure.function_key(proto)
-        if key in self._functions and key not in self._searched:
+        inner = [node for graph in protos.subgraphs(proto) for node in graph.node]
+        if not self._knows(proto, scope):
+            self._unknown.setdefault((key[0], protos.text(proto.op_type)), []).append(name)
+        elif key in self._functions and key not in self._searched:
             self._searched.add(key)
-            for inner in self._functions[key].node:
-                if self._knows(inner, f"{name}/{structure.name_of(inner)}", scope):
-                    self._search_function(inner, name, scope)
+            inner += self._functions[key].node
+        for node in inner:
+            self._find_unknown(node, structure.name_of(node), scope)
 
     def _stand_in(self, name: str, scope: Scope) -> Binding:
         """Where the file gives a lost tensor's type, its readers can still be checked."""
@@ -208,7 +215,7 @@ class Walker:
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         inner = Scope(
             {**scope.opsets, **protos.opsets_of(function.opset_import)},
-            f"{node.name}/",
+            f"{node.name[-structure.LONGEST_NAME :]}/",
             scope.depth + 1,
             attributes={**defaults, **node.attributes},
             values=dict.fromkeys(function.input),

@@ -12,7 +12,7 @@ from onnx2mcu.frontend.ops.formulas import add, div, equal, less, mul, square, s
 from onnx2mcu.frontend.registry import lowers
 from onnx2mcu.ir.expr import Expr, call, cast, literal, where
 from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.ir.types import BOOL, FLOAT
+from onnx2mcu.ir.types import BOOL, FLOAT, INT32, INT64, DType
 
 _SAME_NAME = (
     "Abs Ceil Cos Equal Erf Exp Expm1 Floor Less Log Log1p Neg Not Round Sign Sin Sqrt And Or Xor"
@@ -20,7 +20,7 @@ _SAME_NAME = (
 _FORMULAS: Mapping[str, Callable[..., Expr]] = {
     **{name: partial(call, name.lower()) for name in _SAME_NAME.split()},
     **{f"Bitwise{name}": partial(call, name.lower()) for name in ("And", "Or", "Xor")},
-    "BitwiseNot": lambda x: call("xor", x, cast(literal(-1, np.dtype(np.int64)), x.dtype)),
+    "BitwiseNot": lambda x: call("xor", x, cast(literal(-1, INT64), x.dtype)),
     "LessOrEqual": partial(call, "less_equal"),
     "Greater": lambda a, b: less(b, a),
     "GreaterOrEqual": lambda a, b: call("less_equal", b, a),
@@ -117,9 +117,17 @@ def _bit_shift(node: OnnxNode) -> Tensor:
 
 @lowers("Cast", note="To bool, floats, and integers of 8 to 64 bits")
 def _cast(node: OnnxNode) -> Tensor:
-    return node.builder.cast(node.input(0), node.element_type(node.integer("to")))
+    return _converted(node, node.element_type(node.integer("to")))
 
 
 @lowers("CastLike")
 def _cast_like(node: OnnxNode) -> Tensor:
-    return node.builder.cast(node.input(0), node.input(1).dtype)
+    return _converted(node, node.input(1).dtype)
+
+
+def _converted(node: OnnxNode, dtype: DType) -> Tensor:
+    x = node.input(0)
+    if x.dtype == FLOAT and dtype.kind in "iu" and dtype.itemsize < INT32.itemsize:
+        # ONNX leaves a float out of range undefined. ONNX Runtime wraps it by way of int32.
+        return node.builder.map(lambda value: cast(cast(value, INT32), dtype), x)
+    return node.builder.cast(x, dtype)

@@ -16,7 +16,12 @@ from onnx2mcu.ir.types import BOOL, FLOAT, INT64
 @lowers("Constant", note="No strings")
 def _constant(node: OnnxNode) -> Tensor:
     require(len(node.attributes) == 1, "it needs exactly one attribute with its value")
-    (name,) = node.attributes
+    tensor = _stated_value(node, *node.attributes)
+    node.builder.ledger.spend(tensor.size)
+    return tensor
+
+
+def _stated_value(node: OnnxNode, name: str) -> Tensor:
     require("string" not in name, "strings are not supported")
     match name:
         case "value_int":
@@ -28,9 +33,7 @@ def _constant(node: OnnxNode) -> Tensor:
         case "value_floats":
             return constant(node.numbers(name, finite=False), FLOAT)
         case "sparse_value":
-            values = node.sparse_array(name)
-            node.builder.ledger.spend(values.size)
-            return constant(values)
+            return constant(node.sparse_array(name))
     return constant(node.array(name))
 
 

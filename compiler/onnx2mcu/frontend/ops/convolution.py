@@ -165,6 +165,8 @@ def _kept_positions(node: OnnxNode, slides: Sequence[Slide]) -> list[range]:
         start, size = slide.before, full - slide.before - slide.after
         if asked or "SAME" in mode:
             size = asked[axis - rank] if asked else min(slide.length * slide.stride, full)
+            most = full - extra + max(slide.stride, slide.dilation) - 1
+            require(size <= most, f"output_shape {asked} must be at most {most} on axis {axis + 2}")
             total = max(full - size, 0)
             start = total // 2 if mode == "SAME_UPPER" else total - total // 2
         require(size >= 1, f"its pads or output_shape leave a size of {size} on axis {axis + 2}")

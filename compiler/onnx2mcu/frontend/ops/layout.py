@@ -178,6 +178,11 @@ def _pad(node: OnnxNode) -> Tensor:
     for axis, size in enumerate(x.shape):
         if before[axis] or after[axis]:
             require(size, f"mode {mode} cannot pad axis {axis}, which is empty")
+            require(
+                mode != "reflect" or max(before[axis], after[axis]) < size,
+                f"reflect pads {[before[axis], after[axis]]} must be less than {size}, "
+                f"the size of axis {axis}",
+            )
             x = builder.take(x, axis, _sources(mode, size, before[axis], after[axis]))
     return x
 
@@ -201,9 +206,9 @@ def _sources(mode: str, size: int, before: int, after: int) -> Array:
     positions = np.arange(-before, size + after)
     if mode == "wrap":
         return positions % size
-    if mode == "edge" or size == 1:
+    if mode == "edge":
         return np.clip(positions, 0, size - 1)
-    return np.asarray(size - 1 - np.abs(positions % (2 * size - 2) - (size - 1)))
+    return np.asarray(size - 1 - np.abs(size - 1 - np.abs(positions)))
 
 
 def _pad_with_value(node: OnnxNode, x: Tensor, before: list[int], after: list[int]) -> Tensor:

@@ -149,7 +149,10 @@ def _linear_classifier(node: OnnxNode) -> list[Tensor]:
     no, yes = (constant(label, INT64) for label in (labels if len(labels) == 2 else (0, 1)))
     label = builder.map(lambda score, a, b: where(less(0, score), a, b), scores, yes, no)
     if len(labels) == 2:
+        # As ONNX Runtime makes two scores of one.
         require(_post_transform(node) != "PROBIT", "PROBIT needs a score for each class")
+        if _post_transform(node) == "LOGISTIC":
+            scores = builder.apply("sigmoid", scores)
         scores = builder.concat([builder.map(lambda score: sub(1, score), scores), scores], 1)
     else:
         scores = _transformed(node, scores)

@@ -35,12 +35,13 @@ _KINDS = {
     "RNN": _Kind(Cell.rnn, 1, ("initial_h",), ("Tanh",)),
 }
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+_NO_DEFAULTS = {"alpha": math.nan, "beta": math.nan}
 _SHARED = "Relu Tanh Sigmoid LeakyRelu ThresholdedRelu HardSigmoid Elu Softsign Softplus"
 _ACTIVATIONS: Mapping[str, Activation] = {
     **{name.lower(): ACTIVATIONS[name] for name in _SHARED.split()},
-    "affine": Activation(scale_and_shift, {"alpha": 1, "beta": 0}),
+    "affine": Activation(scale_and_shift, _NO_DEFAULTS),
     "scaledtanh": Activation(
-        lambda x, alpha, beta: mul(call("tanh", mul(x, beta)), alpha), {"alpha": 1, "beta": 1}
+        lambda x, alpha, beta: mul(call("tanh", mul(x, beta)), alpha), _NO_DEFAULTS
     ),
 }
 
@@ -158,6 +159,10 @@ def _formula(name: str, given: Mapping[str, Iterator[float]]) -> Formula:
     )
     activation = _ACTIVATIONS[name.lower()]
     values = [next(given[key], default) for key, default in activation.defaults.items()]
+    require(
+        all(map(math.isfinite, values)),
+        f"activation {name} needs values in activation_alpha and activation_beta",
+    )
     return lambda x: activation.formula(x, *values)
 
 

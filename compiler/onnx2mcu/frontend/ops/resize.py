@@ -49,13 +49,15 @@ def _resize(node: OnnxNode) -> Tensor:
     transform = "asymmetric" if _is_old(node) else node.choice(_TRANSFORM, *_TRANSFORMS)
     require(x.size, f"the input of shape {list(x.shape)} has a size of zero")
     axes = [axis for axis in _axes(node, x, transform) if not axis.is_unchanged]
+    if all(axis.resized == axis.length and axis.region == (0, 1) for axis in axes):
+        return x  # As in ONNX Runtime and PyTorch, even if a scale is not quite 1.
     # Shrinking first keeps every step within the size of the input or the output.
     axes.sort(key=lambda axis: axis.resized > axis.length)
-    coordinates = {axis: _coordinates(node, axis, transform) for axis in axes}
+    coordinates = {axis: _coordinates(axis, transform) for axis in axes}
     if mode == "nearest":
         for axis, sources in coordinates.items():
             x = builder.take(x, axis.index, _nearest(node, axis, sources))
-    elif axes:
+    else:
         x = _interpolate(node, x, coordinates, mode)
     if transform == "tf_crop_and_resize":
         for axis, sources in coordinates.items():
@@ -82,9 +84,10 @@ def _axes(node: OnnxNode, x: Tensor, transform: str) -> list[_Axis]:
     scales = node.numbers("scales") or _given(node, 1 if _is_old(node) else 2, "scales")
     sizes = [int(size) for size in _given(node, 3, "sizes")]
     require(bool(scales) != bool(sizes), "exactly one of scales and sizes must be given")
+    given = [*scales, *sizes]
     require(
-        len(scales or sizes) == count and min(scales or sizes) > 0,
-        f"{'scales' if scales else 'sizes'} {scales or sizes} must be {count} positive values",
+        len(given) == count and min(given) > 0,
+        f"{'scales' if scales else 'sizes'} {given} must be {count} positive values",
     )
     if scales:
         products = np.multiply(lengths, scales, dtype=FLOAT)
@@ -93,8 +96,8 @@ def _axes(node: OnnxNode, x: Tensor, transform: str) -> list[_Axis]:
     else:
         scales, sizes = _fitted(node, lengths, sizes)
     check_shape([*sizes, x.size // math.prod(lengths)])
-    roi = _given(node, 1, "roi") if transform == "tf_crop_and_resize" else []
-    roi = roi or [0] * count + [1] * count
+    roi: list[float] = _given(node, 1, "roi") if transform == "tf_crop_and_resize" else []
+    roi = roi or [0.0] * count + [1.0] * count
     require(len(roi) == 2 * count, f"roi {roi} must have {2 * count} values")
     return list(map(_Axis, indices, lengths, sizes, scales, zip(roi, roi[count:], strict=False)))
 
@@ -110,43 +113,28 @@ def _fitted(node: OnnxNode, lengths: list[int], sizes: list[int]) -> tuple[list[
     return [scale] * len(sizes), sizes
 
 
-def _coordinates(node: OnnxNode, axis: _Axis, transform: str) -> Array:
+def _coordinates(axis: _Axis, transform: str) -> Array:
     """Where each position of the output lies in the input."""
     y, last = np.arange(axis.resized, dtype=FLOAT), axis.length - 1
     scale, is_single = np.float32(axis.scale), axis.resized == 1
-    half_pixel = (y + 0.5) / scale - 0.5
     match transform:
         case "asymmetric":
-            return y / scale
+            return np.asarray(y / scale)
         case "tf_half_pixel_for_nn":
-            return (y + 0.5) / scale
+            return np.asarray((y + 0.5) / scale)
         case "pytorch_half_pixel" if is_single:
             return y
         case "half_pixel_symmetric":
             shortfall = 1 - np.float32(axis.resized) / (scale * axis.length)
             return np.asarray(np.float32(axis.length / 2) * shortfall + (y + 0.5) / scale - 0.5)
         case "align_corners":
-            return y if is_single else y * last / np.float32(_corner_length(node, axis) - 1)
+            return y if is_single else y * last / (axis.resized - 1)
         case "tf_crop_and_resize":
             start, end = map(np.float32, axis.region)
             if is_single:
                 return np.asarray(y + 0.5 * (start + end) * last)
             return np.asarray(start * last + y * (end - start) * last / (axis.resized - 1))
-    return half_pixel
-
-
-def _corner_length(node: OnnxNode, axis: _Axis) -> float:
-    """ONNX's own tests shrink to a length that is not whole. ONNX Runtime rounds it down."""
-    exact = axis.length * axis.scale
-    interpolates = node.string("mode", "nearest") != "nearest"
-    by_scales = not _given(node, 3, "sizes")
-    if not (interpolates and by_scales and axis.scale < 1 and exact - axis.resized > 1e-3):
-        return axis.resized
-    node.notice(
-        "for align_corners with scales that shrink to a size that is not whole, ONNX's reference "
-        "and ONNX Runtime differ. This follows the reference. Export with sizes to get the other"
-    )
-    return exact
+    return np.asarray((y + 0.5) / scale - 0.5)
 
 
 def _nearest(node: OnnxNode, axis: _Axis, sources: Array) -> Array:
@@ -174,6 +162,7 @@ def _filter(node: OnnxNode, axis: _Axis, sources: Array, mode: str) -> tuple[Arr
     stretch = max(1 / axis.scale, 1) if node.flag("antialias") else 1
     radius = math.ceil((2 if mode == "cubic" else 1) * stretch)
     check_shape((axis.resized, 2 * radius))
+    node.builder.ledger.spend(axis.resized * 2 * radius)
     # What lies further out is replaced by extrapolation_value.
     centres = np.clip(np.nan_to_num(sources), -1, axis.length).astype(np.float64)[:, None]
     positions = np.floor(centres).astype(INT64) + np.arange(1 - radius, radius + 1)

@@ -93,12 +93,24 @@ def stated_slides(node: OnnxNode, lengths: Sequence[int], kernel: Sequence[int])
 def padded_slides(node: OnnxNode, lengths: Sequence[int], kernel: Sequence[int]) -> list[Slide]:
     """With auto_pad worked out."""
     slides, mode = stated_slides(node, lengths, kernel), padding_mode(node)
-    return [_same(s, mode == "SAME_UPPER") for s in slides] if "SAME" in mode else slides
+    if "SAME" not in mode:
+        return slides
+    unread = max(-_same_total(slide) for slide in slides)
+    if unread > 1 or any(slide.span > slide.size for slide in slides):
+        node.notice(
+            f"auto_pad {mode} with a dilation, or with a stride wider than the kernel, follows "
+            "the ONNX specification. ONNX Runtime may differ from it here: explicit pads avoid that"
+        )
+    return [_same(slide, mode == "SAME_UPPER") for slide in slides]
+
+
+def _same_total(slide: Slide) -> int:
+    """The padding that gives one window for each stride. Below zero, input is left over."""
+    return (slide.length - 1) // slide.stride * slide.stride + slide.span - slide.length
 
 
 def _same(slide: Slide, extra_after: bool) -> Slide:
-    count = -(-slide.length // slide.stride)
-    total = max((count - 1) * slide.stride + slide.span - slide.length, 0)
+    total = max(_same_total(slide), 0)
     before = total // 2 if extra_after else total - total // 2
     return replace(slide, before=before, after=total - before)
 
