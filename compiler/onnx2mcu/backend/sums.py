@@ -50,7 +50,7 @@ def _with_plain_constants(conv: Conv, dtype: DType) -> Conv:
         np.clip(rescale.apply(extreme + conv.bias), *conv.bounds)
         for extreme in conv.sum_range(dtype)
     )
-    fixed, shift = least == most, 2
+    fixed, shift = least == most, 3  # The least shift that the `high` form can take.
     return replace(
         conv,
         weights=np.where(fixed[:, None, None, None], 0, conv.weights).astype(conv.weights.dtype),

@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pytest
+
+import onnx2mcu
+from onnx2mcu import InputError, Options
+from onnx2mcu.cli import arguments
+from onnx2mcu.options import parse_size
+from support.models import EXAMPLE, command, compiled, small_cnn, small_recurrence
+from support.onnx_graphs import OnnxGraph
+
+
+def test_the_example_keeps_its_accuracy_in_int8(tmp_path):
+    done = command(
+        *("compile", EXAMPLE / "model.onnx", "-o", tmp_path, "--target", "esp32c3"),
+        *("--quantize", "int8", "--calibration", EXAMPLE / "calib.npz"),
+    )
+    assert done.returncode == 0, done.stderr
+    assert all(word in done.stdout for word in ("Exponent", "MACs", "SQNR", "RAM", "Flash"))
+    done = command("verify", tmp_path, "--data", EXAMPLE / "test.npz", "--json")
+    result = json.loads(done.stdout)
+    assert done.returncode == 0 and result["bit_exact"]
+    assert result["accuracy"]["top1"] >= result["accuracy"]["onnxruntime_top1"] - 0.01
+
+
+def test_a_difference_is_exit_status_1_and_a_missing_tool_3(tmp_path):
+    good, other = (compiled(small_cnn(tmp_path / str(seed), seed)) for seed in (0, 1))
+    assert command("verify", good, "--compiler", "no-such-compiler").returncode == 3
+    (good / "net_weights.c").write_bytes((other / "net_weights.c").read_bytes())
+    done = command("verify", good)
+    assert done.returncode == 1 and "FAIL" in done.stdout and "'stem'" in done.stdout
+
+
+def test_bad_input_is_exit_status_2_without_a_traceback(tmp_path):
+    done = command("compile", tmp_path / "absent.onnx", "-o", tmp_path / "out")
+    assert done.returncode == 2 and "absent.onnx" in done.stderr and "Traceback" not in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_inspect_lists_all_that_is_unsupported_and_prints_names_as_text(tmp_path):
+    g = OnnxGraph()
+    x = g.Relu(g.input(1, 4), name="[red]\x1b[2J")
+    model = g.save(tmp_path / "net.onnx", g.Twiddle(x), g.Frobnicate(x))
+    said = command("inspect", model).stdout
+    assert "Twiddle" in said and "Frobnicate" in said
+    assert "[red]\\x1b[2J" in said and "\x1b" not in said
+
+
+@pytest.mark.parametrize("quantize", [None, "int8", "int16"])
+def test_state_is_kept_between_calls_and_calibrated_from_the_sequence(tmp_path, quantize):
+    model = small_recurrence(tmp_path)
+    np.savez(tmp_path / "samples.npz", frame=np.load(tmp_path / "samples.npz")["frame"])
+    out = compiled(model, quantize=quantize, states=["next:0:held:0"])
+    manifest = json.loads((out / "net.json").read_text())
+    names = [
+        [entry["name"] for entry in manifest[side]] for side in ("inputs", "outputs", "states")
+    ]
+    assert names == [["frame"], ["level"], ["held:0"]]
+    result = onnx2mcu.verify(out, tmp_path / "samples.npz")
+    assert result.passed and result.accuracy.sqnr > {None: 100, "int8": 25, "int16": 55}[quantize]
+
+
+def test_a_camera_frame_goes_in_without_a_transposed_copy(tmp_path):
+    out = compiled(small_cnn(tmp_path), quantize="int8", channels_last=True)
+    manifest = json.loads((out / "net.json").read_text())
+    assert manifest["inputs"][0]["shape"] == [1, 12, 12, 3]
+    assert "Transpose" not in [layer["op"] for layer in manifest["layers"]]
+    assert onnx2mcu.verify(out, tmp_path / "samples.npz", min_sqnr=25).passed
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"quantize": "int8"}, "--calibration"),
+        ({"quantize": "int4"}, "weights-int8"),
+        ({"calibration": "a.npz"}, "--quantize"),
+        ({"quantize": "auto", "calibration": "a.npz"}, "--min-sqnr"),
+        ({"quantize": "auto", "calibration": "a.npz", "min_sqnr": float("nan")}, "finite"),
+        ({"pins": {"a": "int16"}}, "--pin"),
+        ({"target": "avr"}, "esp32c3"),
+        ({"target": "esp32c3", "arena": "psram"}, "esp32s3"),
+        ({"weights": "internal"}, "--target"),
+        ({"ram_limit": 0}, "--ram-limit"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(options, words):
+    with pytest.raises(InputError, match=words):
+        Options(**options)
+
+
+def test_option_values_are_parsed():
+    assert [parse_size(text) for text in ("16", "64K", "1.5M", "2kb")] == [16, 65536, 1572864, 2048]
+    assert arguments.input_shapes(["a=b=1,3", "x:0=2x4"]) == {"a=b": (1, 3), "x:0": (2, 4)}
+    with pytest.raises(InputError, match="--ram-limit"):
+        parse_size("lots")
+    for bad in ("x", "x=1,0", "x=1,,2", "x=-1"):
+        with pytest.raises(InputError, match="--input-shape"):
+            arguments.input_shapes([bad])

@@ -1,0 +1,163 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from onnx2mcu import InputError, passes
+from onnx2mcu.backend import Selection
+from onnx2mcu.ir import expr as ex
+from onnx2mcu.ir.builder import Builder
+from onnx2mcu.ir.graph import Origin
+from onnx2mcu.ir.ops import Concat, Conv, Expand, Reduce, Slice, Softmax, Window
+from onnx2mcu.ir.plan import Needs
+from onnx2mcu.ir.types import FLOAT
+from onnx2mcu.memory import check_plan, plan_memory
+from onnx2mcu.memory.checker import UnsafePlan
+from onnx2mcu.targets import TARGETS
+from support.c import assert_c_matches, run_in_c
+from support.random_graphs import float_graph, integer_network, random_inputs
+
+ROW = 16 * 8 * 4
+
+
+def no_scratch(node, rows):
+    return Needs(0, 1)
+
+
+def planned(graph, needs=no_scratch, **options):
+    plan = plan_memory(graph, (), needs, **options)
+    check_plan(plan, needs)
+    return plan
+
+
+def conv(builder, x, channels=8, size=3):
+    builder.origin = Origin(f"conv{len(builder.nodes)}")
+    weights = np.random.default_rng(len(builder.nodes)).normal(
+        0, 0.2, (channels, size, size, x.shape[3])
+    )
+    window = Window((size, size), before=(size // 2,) * 2, after=(size // 2,) * 2)
+    return builder.add(Conv(weights.astype(FLOAT), np.ones(channels, FLOAT), window), x)
+
+
+def add(builder, a, b):
+    return builder.map(lambda x, y: ex.call("add", x, y), a, b)
+
+
+def residual_network():
+    builder = Builder()
+    x = conv(builder, builder.input((1, 32, 16, 1), FLOAT))
+    x = add(builder, x, conv(builder, conv(builder, x)))
+    return builder.graph(builder.add(Reduce("mean", (1, 2)), conv(builder, x)))
+
+
+def test_a_chain_needs_one_tensor_and_a_few_rows():
+    builder = Builder()
+    x = builder.input((1, 32, 16, 8), FLOAT)
+    for size in (1, 3, 1, 3, 3, 1, 3):
+        x = conv(builder, x, size=size)
+    graph = builder.graph(x)
+    assert planned(graph).size == (32 + 2) * ROW
+    assert_c_matches(graph, random_inputs(graph, 0, 1))
+
+
+def test_elementwise_work_is_in_place_unless_its_input_is_read_again():
+    builder = Builder()
+    x = builder.input((100,), FLOAT)
+    y = builder.map(lambda v: ex.call("exp", v), x)
+    assert planned(builder.graph(y)).size == 400
+    assert planned(builder.graph(add(builder, x, y))).size == 800
+
+
+def test_concat_and_slice_are_views():
+    builder = Builder()
+    parts = [builder.add(Softmax(1), builder.input((1, 50), FLOAT)) for _ in range(2)]
+    middle = builder.add(Slice((0, 20), (1, 1), (1, 70)), builder.add(Concat(1), *parts))
+    graph = builder.graph(builder.add(Softmax(1), middle), builder.add(Softmax(0), parts[0]))
+    roomy = planned(graph)
+    assert not any(s.calls for s in roomy.stages if isinstance(s.nodes[0].op, Concat | Slice))
+    assert_c_matches(graph, random_inputs(graph, 0, 1))
+
+
+def test_branches_run_one_after_another():
+    builder = Builder()
+    x = builder.input((1, 4), FLOAT)
+    wide = [builder.add(Expand((1000, 4)), x) for _ in range(4)]
+    graph = builder.graph(*(builder.add(Reduce("max", (0,)), tensor) for tensor in wide))
+    assert planned(graph).size < 16000 + 100
+
+
+def test_a_residual_block_and_a_global_pool_stream_without_recomputation():
+    graph = residual_network()
+    plan = planned(graph, least_ram=True)
+    assert planned(graph).size > 64 * ROW
+    assert plan.size <= 32 * 16 * 4 + 12 * ROW
+    calls = [call for stage in plan.stages for call in stage.calls]
+    for node in graph.nodes:
+        rows = [row for call in calls if call.node is node for row in range(call.first, call.last)]
+        assert sorted(rows) == list(range(32))
+
+
+@pytest.mark.parametrize("target", ["portable", "esp32", "cortex-m4"])
+def test_float_results_have_the_same_bits_under_both_plans(target):
+    graph = passes.finish(residual_network())
+    samples = random_inputs(graph, 0, 1)
+    fast, small = (run_in_c(graph, samples, target=target, optimize=o) for o in ("speed", "ram"))
+    assert fast[0][0].tobytes() == small[0][0].tobytes()
+
+
+def test_a_limit_streams_only_as_much_as_it_must():
+    graph = residual_network()
+    roomy, least = planned(graph).size, planned(graph, least_ram=True).size
+    assert all(len(stage.nodes) == 1 for stage in planned(graph, limit=roomy).stages)
+    halfway = planned(graph, limit=40 * ROW)
+    assert least < halfway.size <= 40 * ROW
+    assert planned(graph, limit=least).size == least
+    with pytest.raises(InputError, match=rf"{least} bytes, with its peak at .*'conv"):
+        planned(graph, limit=least - 1)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_plans_are_safe_and_streaming_never_costs_ram(seed):
+    graph = passes.finish(integer_network(seed) if seed % 2 else passes.prepare(float_graph(seed)))
+    needs = Selection(list(TARGETS.values())[seed // 2 % len(TARGETS)]).needs
+    fast, small = planned(graph, needs), planned(graph, needs, least_ram=True)
+    assert small.size <= fast.size
+    limit = (small.size + fast.size) // 2
+    assert planned(graph, needs, limit=limit).size <= limit
+    assert fast.size - max(extent.offset + extent.size for extent in fast.extents) < 8
+
+
+def moved(plan, tensor, **changes):
+    return replace(plan, places={**plan.places, tensor: plan.places[tensor]._replace(**changes)})
+
+
+def test_the_checker_catches_an_overlap_that_is_one_word_too_close():
+    builder = Builder()
+    x = builder.input((1, 32, 16, 8), FLOAT)
+    plan = planned(builder.graph(y := conv(builder, x)))
+    nearer = plan.places[y].offset + (4 if plan.places[y].offset < plan.places[x].offset else -4)
+    with pytest.raises(UnsafePlan, match="overwritten"):
+        check_plan(moved(plan, y, offset=nearer), no_scratch)
+
+
+def test_the_checker_catches_a_short_ring_a_missing_call_and_a_small_arena():
+    plan = planned(residual_network(), least_ram=True)
+    tensor, place = max(plan.places.items(), key=lambda item: item[1].ring or 0)
+    stages = [replace(stage, calls=stage.calls[:-1]) for stage in plan.stages]
+    for broken in (
+        moved(plan, tensor, ring=place.ring - 1),
+        replace(plan, stages=tuple(stages)),
+        replace(plan, size=plan.size - 8),
+    ):
+        with pytest.raises(UnsafePlan):
+            check_plan(broken, no_scratch)
+
+
+def test_the_checker_catches_scratch_over_live_bytes():
+    def with_scratch(node, rows):
+        return Needs(64, 1)
+
+    plan = planned(graph := residual_network(), with_scratch)
+    scratch = {**plan.scratch, graph.nodes[2]: plan.places[graph.nodes[0].output].offset}
+    with pytest.raises(UnsafePlan, match="overwritten"):
+        check_plan(replace(plan, scratch=scratch), with_scratch)
