@@ -3,8 +3,8 @@
 from onnx2mcu.quantize.imported import import_quantized
 from onnx2mcu.quantize.islands import float_islands
 from onnx2mcu.quantize.noise import LayerNoise
+from onnx2mcu.quantize.pins import PIN_TYPES
 from onnx2mcu.quantize.post_training import Mode, Quantized, quantize
-from onnx2mcu.quantize.precision import PIN_TYPES
 from onnx2mcu.quantize.weights_only import quantize_weights
 
 __all__ = [

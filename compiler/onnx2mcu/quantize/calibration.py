@@ -47,6 +47,11 @@ class Calibration:
     def distinct_groups(self) -> list[Group]:
         return list(dict.fromkeys(self.groups.values()))
 
+    def users(self, group: Group) -> list[Node | None]:
+        """The readers that do more than copy within the group. None stands for an output."""
+        readers = (node for x in group.members for node in self.readers[x])
+        return [x for x in readers if x is None or self.groups.get(x.outputs[0]) is not group]
+
 
 def peak_elements(graph: Graph) -> int:
     """The most values that are alive at once, if the nodes run in their order."""

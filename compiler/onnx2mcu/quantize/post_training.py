@@ -1,35 +1,36 @@
 """A float model and samples in, an integer model out."""
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Literal
 
-import numpy as np
-
-from onnx2mcu.errors import require
+from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir import ops
-from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.ir.model import Model, Port, Samples
+from onnx2mcu.ir.graph import Node
+from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.progress import Progress, silent
 from onnx2mcu.quantize.calibration import Calibration, calibrate
-from onnx2mcu.quantize.emit import Emitter, Plan
-from onnx2mcu.quantize.groups import Group
-from onnx2mcu.quantize.noise import LayerNoise, decibels, energies
-from onnx2mcu.quantize.precision import Planner, Precision, pinned_nodes
-from onnx2mcu.quantize.scales import Scales
-from onnx2mcu.quantize.stacks import all_nodes, read
+from onnx2mcu.quantize.noise import LayerNoise
+from onnx2mcu.quantize.pins import pinned_nodes
+from onnx2mcu.quantize.precision import Planner, Precision
+from onnx2mcu.quantize.search import search
+from onnx2mcu.quantize.stacks import all_nodes
 from onnx2mcu.quantize.ties import float_tensors
+from onnx2mcu.quantize.trial import Trial, run_trial
 from onnx2mcu.text import printable
 
 Mode = Literal["int8", "int16", "auto"]
 
-_TRIALS = 5
-_CLOSE_ENOUGH = 1.5
-"""How many dB above its goal the search may stop."""
+_POOR = {"int8": 22.0, "int16": 40.0}
+"""Under this many dB a result is worth a remedy, or else a warning."""
+_CULPRIT = 10.0
+"""A tensor is blamed if its noise alone comes within this many dB of a poor result."""
+_WORTHWHILE = 6.0
+"""The dB that a remedy must gain."""
+_MOST_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -41,94 +42,10 @@ class Quantized:
     """In dB, all outputs pooled, on the calibration samples. None if nothing was quantized."""
 
 
-def _stays_float(known: Calibration, tensor: Tensor) -> bool:
-    """An input that only pinned float layers read is not rounded on its way to them."""
-    group = known.groups.get(tensor)
-    if group is None or group.is_recurrent:
-        return False
-    members = set(group.members)
-    readers = [node for x in members for node in known.readers[x]]
-    users = [node for node in readers if node is None or node.outputs[0] not in members]
-    return bool(users) and all(node in known.floats for node in users)
-
-
-def _ports(
-    ports: Sequence[Port], olds: Sequence[Tensor], news: Sequence[Tensor], scales: Scales
-) -> tuple[Port, ...]:
-    return tuple(
-        port if new.dtype == old.dtype or old.data is not None
-        else replace(port, quant=scales.port_quant(old))
-        for port, old, new in zip(ports, olds, news, strict=True)
-    )  # fmt: skip
-
-
-def _pooled_sqnr(old: Model, new: Model, emitter: Emitter, count: int) -> float:
-    """Over the float outputs, or over all if there is none."""
-    public = old.public_outputs or range(len(old.outputs))
-    chosen = [index for index in public if old.graph.outputs[index].dtype == FLOAT] or public
-    sums = np.zeros(2)
-    for index in chosen:
-        (real,) = read(emitter.reals, [old.graph.outputs[index]], count)
-        (got,) = read(emitter.stacks, [new.graph.outputs[index]], count)
-        if got.dtype != real.dtype:
-            got = np.stack([new.outputs[index].from_stored(np.asarray(row)) for row in got])
-        sums += energies(real.astype(np.float64), got.astype(np.float64))
-    return decibels(*sums)
-
-
-def _build(
-    known: Calibration, planner: Planner, precision: Precision, task: str, progress: Progress
-) -> Quantized:
-    old, graph = known.model, known.model.graph
-    scales = Scales(known, {x for x in precision.wide if isinstance(x, Group)})
-    emitter = Emitter(Plan(known, scales, planner.weights(precision, scales)), graph, known.kept)
-    for tensor in graph.inputs:
-        emitter.add_input(tensor, _stays_float(known, tensor))
-    emitter.add_nodes(lambda done: progress(task, done, len(graph.nodes)))
-    fed_back = {state.output: graph.inputs[state.input] for state in old.states}
-    new = emitter.finish(fed_back)
-    progress(task, len(graph.nodes), len(graph.nodes))
-    ends = [fed_back.get(index, x) for index, x in enumerate(graph.outputs)]
-    model = replace(
-        old,
-        graph=new,
-        inputs=_ports(old.inputs, graph.inputs, new.inputs, scales),
-        outputs=_ports(old.outputs, ends, new.outputs, scales),
-    )
-    return Quantized(model, emitter.noise, _pooled_sqnr(old, model, emitter, len(known.kept[0])))
-
-
-def _search(known: Calibration, planner: Planner, goal: float, progress: Progress) -> Quantized:
-    """Takes upgrades in the order of their value, and finds how few of them reach the goal.
-
-    The estimates say where to look, and each trial's measurement corrects them.
-    """
-    upgrades = planner.upgrades()
-    left = np.append(np.cumsum([x.noise for x in reversed(upgrades)])[::-1], 0)
-    failed, passed, best, correction = -1, len(upgrades) + 1, None, 1.0
-    for trial in itertools.count(1):
-        enough = int(np.argmax(left * correction <= 10 ** (-(goal + _CLOSE_ENOUGH / 3) / 10)))
-        count = min(max(enough, failed + 1), passed - 1)
-        if best is None and trial >= _TRIALS:
-            count = max(count, (failed + passed + 1) // 2)
-        precision = planner.narrowest.widened(upgrades[:count])
-        result = _build(known, planner, precision, f"Quantizing, trial {trial}", progress)
-        assert result.sqnr is not None
-        if result.sqnr >= goal:
-            passed, best = count, result
-        else:
-            require(
-                count < len(upgrades),
-                f"no mix of int8 and int16 reaches {goal:g} dB: the best found is "
-                f"{result.sqnr:.1f} dB, with int16 wherever no pin forbids it. Lower --min-sqnr, "
-                f"or pin the noisiest layers to float",
-            )
-            failed = count
-        is_close = goal <= result.sqnr <= goal + _CLOSE_ENOUGH
-        if best is not None and (is_close or trial >= _TRIALS or passed == failed + 1):
-            return best
-        correction = 10 ** (-result.sqnr / 10) / max(left[count], 1e-30)
-    raise AssertionError
+def _listed(names: Iterable[str]) -> str:
+    shown = [f"'{printable(name)}'" for name in dict.fromkeys(names)]
+    more = f" and {len(shown) - _MOST_NAMED} more" if len(shown) > _MOST_NAMED else ""
+    return ", ".join(shown[:_MOST_NAMED]) + more
 
 
 def _why_not(model: Model) -> str | None:
@@ -146,14 +63,10 @@ def _why_not(model: Model) -> str | None:
 
 
 def _notices(known: Calibration, model: Model) -> list[str]:
-    notices = []
-    ports = zip(
-        model.inputs + model.outputs,
-        known.model.graph.inputs + known.model.graph.outputs,
-        strict=True,
-    )
-    if plain := [f"'{printable(port.name)}'" for port, x in ports if x.dtype != FLOAT]:
-        notices.append(f"These are not floats, and keep their own types: {', '.join(plain)}.")
+    notices, graph = [], known.model.graph
+    ports = zip(model.inputs + model.outputs, graph.inputs + graph.outputs, strict=True)
+    if plain := _listed(port.name for port, x in ports if x.dtype != FLOAT):
+        notices.append(f"These are not floats, and keep their own types: {plain}.")
     notices += [
         f"The features of input '{printable(port.name)}' have unlike ranges, so each index of "
         f"axis {port.quant.axis} has its own scale and zero point."
@@ -169,6 +82,77 @@ def _notices(known: Calibration, model: Model) -> list[str]:
     return notices
 
 
+class _Job:
+    """Quantizes, and tries remedies if the result is poor. It keeps those that clearly help."""
+
+    def __init__(
+        self, model: Model, samples: Samples, pins: Mapping[Node, str], progress: Progress
+    ) -> None:
+        self._model, self._samples, self._pins, self._progress = model, samples, pins, progress
+        self.planner = self._planner(pins)
+        self.notices: list[str] = []
+
+    def _planner(self, pins: Mapping[Node, str]) -> Planner:
+        floats = {node for node, kind in pins.items() if kind == "float"}
+        return Planner(calibrate(self._model, self._samples, floats, self._progress), pins)
+
+    def _trial(self, precision: Precision) -> Trial:
+        return run_trial(self.planner, precision, "Quantizing", self._progress)
+
+    def _int8(self) -> Trial:
+        """If the result is poor, the vectors that are to blame get int16, whatever it costs."""
+        planner, upgrades = self.planner, self.planner.upgrades()
+        cheap = planner.cheap(upgrades)
+        trial = self._trial(planner.widened(cheap))
+        vital = planner.vital(upgrades, _POOR["int8"] + 2 * _CULPRIT)
+        if trial.worst_sqnr >= _POOR["int8"] or set(vital) <= set(cheap):
+            return trial
+        mended = self._trial(planner.widened(cheap + vital))
+        if mended.worst_sqnr < trial.worst_sqnr + _WORTHWHILE:
+            return trial
+        self.notices.append(
+            f"With int8 activations an output reaches only {trial.worst_sqnr:.1f} dB, so the "
+            "small tensors that are to blame are in int16."
+        )
+        return mended
+
+    def _attempt(self, mode: Mode, wanted: float) -> Trial:
+        self.notices = []
+        if mode == "auto":
+            return search(self.planner, wanted, self._progress)
+        return self._int8() if mode == "int8" else self._trial(self.planner.widest)
+
+    def _with_islands(self, wanted: float) -> bool:
+        """Pins to float what 16 bits cannot hold, such as squares under a root, if there is any."""
+        nodes = [x for x in self.planner.too_wide(wanted + _CULPRIT) if x not in self._pins]
+        if nodes:
+            self.planner = self._planner({**self._pins, **dict.fromkeys(nodes, "float")})
+        return bool(nodes)
+
+    def run(self, mode: Mode, wanted: float) -> Trial:
+        trial, notices = self._attempt(mode, wanted), self.notices
+        if trial.sqnr >= wanted or not self._with_islands(wanted):
+            return trial
+        mended = self._attempt(mode, wanted)
+        if mended.sqnr < trial.sqnr + _WORTHWHILE:
+            self.notices = notices
+            return trial
+        self.notices.append(
+            f"In integers alone the outputs reach only {trial.sqnr:.1f} dB, so the layers whose "
+            "values span more than 16 bits stay in float. Pin them to int16 to forbid that."
+        )
+        return mended
+
+
+def _steepest_drops(trial: Trial) -> str:
+    """The layers at which the noise rises most above all that came before."""
+    rises, highest = {}, 0.0
+    for name, noise in trial.noise.items():
+        share = 10 ** (-noise.sqnr / 10)
+        rises[name], highest = share - highest, max(share, highest)
+    return _listed(sorted(rises, key=lambda name: -rises[name])[:3])
+
+
 def quantize(
     model: Model,
     samples: Samples,
@@ -179,25 +163,27 @@ def quantize(
     progress: Progress = silent,
 ) -> Quantized:
     """`samples` cover all ports, states included. `pins` maps layer or ONNX node names to types."""
-    require(
-        mode != "auto" or (min_sqnr is not None and math.isfinite(min_sqnr)),
-        "--quantize auto needs a goal in dB, such as --min-sqnr 30",
-    )
+    wanted = _POOR.get(mode, min_sqnr)
+    if wanted is None or not math.isfinite(wanted):
+        raise InputError("--quantize auto needs a goal in dB, such as --min-sqnr 30")
     pinned = pinned_nodes(model.graph, pins)
     if reason := _why_not(model):
         notice = f"--quantize {mode} changes nothing: {reason}."
         return Quantized(replace(model, notices=(*model.notices, notice)), {}, None)
     require(len(samples), f"--quantize {mode} needs at least one calibration sample")
-    floats = {node for node, kind in pinned.items() if kind == "float"}
-    known = calibrate(model, samples, floats, progress)
-    planner = Planner(known, pinned)
-    if mode == "auto":
-        assert min_sqnr is not None
-        result = _search(known, planner, min_sqnr, progress)
-    else:
-        precision = planner.widest
-        if mode == "int8":
-            precision = planner.narrowest.widened(planner.cheap(planner.upgrades()))
-        result = _build(known, planner, precision, "Quantizing", progress)
-    notices = (*model.notices, *_notices(known, result.model))
-    return replace(result, model=replace(result.model, notices=notices))
+
+    job = _Job(model, samples, pinned, progress)
+    trial = job.run(mode, wanted)
+    notices = [*model.notices, *_notices(job.planner.known, trial.model), *job.notices]
+    if mode == "auto" and trial.sqnr < wanted:
+        raise InputError(
+            f"no mix of int8 and int16 reaches {wanted:g} dB: the best found is "
+            f"{trial.sqnr:.1f} dB, with int16 wherever no pin forbids it. Most is lost at "
+            f"{_steepest_drops(trial)}. Lower --min-sqnr, or pin those layers to float"
+        )
+    if mode != "auto" and trial.worst_sqnr < wanted:
+        notices.append(
+            f"An output reaches only {trial.worst_sqnr:.1f} dB on the calibration samples. Most is "
+            f"lost at {_steepest_drops(trial)}: pin those layers to a wider type if that matters."
+        )
+    return Quantized(replace(trial.model, notices=tuple(notices)), trial.noise, trial.sqnr)

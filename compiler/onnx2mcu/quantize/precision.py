@@ -1,12 +1,10 @@
 """Which tensors and weights get 16 bits, given the mode, the user's pins and what each costs."""
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.types import INT16
@@ -16,9 +14,6 @@ from onnx2mcu.quantize.layers import BYTES, LONG_SUMS, SHORT_SUMS, Weights
 from onnx2mcu.quantize.rounding import least_steps
 from onnx2mcu.quantize.scales import Scales, by_input
 from onnx2mcu.quantize.stacks import all_nodes
-from onnx2mcu.text import printable
-
-PIN_TYPES = ("int8", "int16x8", "int16", "float")
 
 _WORK_PER_ELEMENT = 2
 """What handling an element in 16 bits costs more, in multiply-accumulates."""
@@ -26,6 +21,8 @@ _CHEAP_SHARE, _CHEAP_WORK = 0.01, 2048
 """Under int8, 16-bit tensors may add this share of the model's work, and this much more."""
 _SMALL = 256
 """Elements of a tensor that may be widened wherever it lies."""
+_VECTOR = 4096
+"""Elements of a tensor that is widened where int8 would give a poor result."""
 _MEASURABLE = 0.002
 """The share of the noise that a wider tensor must remove."""
 _COMPENSATED = 0.4
@@ -34,13 +31,8 @@ _SHORT_SUM_NOISE = 1e-7
 """Under int16, 32-bit sums may cost noise up to 70 dB below the outputs."""
 
 
-@dataclass(frozen=True)
-class Precision:
-    wide: frozenset[Group | Node]
-    """The groups in int16, and the layers with int16 weights."""
-
-    def widened(self, upgrades: Iterable["Upgrade"]) -> "Precision":
-        return Precision(self.wide.union(*(upgrade.parts for upgrade in upgrades)))
+Precision = frozenset[Group | Node]
+"""The groups in int16, and the layers with int16 weights."""
 
 
 @dataclass(frozen=True)
@@ -50,41 +42,6 @@ class Upgrade:
     """The estimated share of the outputs' power that it removes."""
     cost: float
     """As a share of the model's work, plus a share of its weights."""
-
-
-def _names(node: Node) -> tuple[str, ...]:
-    return (node.origin.name, *node.origin.onnx_nodes)
-
-
-def pinned_nodes(graph: Graph, pins: Mapping[str, str]) -> dict[Node, str]:
-    """Each node's pin. One on a Scan holds for its body."""
-    named: dict[str, list[Node]] = {}
-    for node in all_nodes(graph):
-        inside = all_nodes(node.op.body) if isinstance(node.op, ops.Scan) else ()
-        covered = [node, *inside]
-        for name in _names(node):
-            named.setdefault(name, []).extend(covered)
-    found: dict[Node, str] = {}
-    for name, kind in pins.items():
-        shown = printable(name)
-        require(
-            kind in PIN_TYPES,
-            f"cannot pin '{shown}' to '{printable(kind)}': the types are {', '.join(PIN_TYPES)}",
-        )
-        if name not in named:
-            near = difflib.get_close_matches(name, named, 3, cutoff=0)
-            raise InputError(
-                f"cannot pin '{shown}': no layer or ONNX node of that name is left after folding. "
-                f"The nearest names are {', '.join(repr(printable(x)) for x in near) or 'none'}; "
-                "`onnx2mcu inspect` lists the layers"
-            )
-        for node in named[name]:
-            require(
-                found.setdefault(node, kind) == kind,
-                f"cannot pin '{shown}' to {kind}: it is part of the layer "
-                f"'{printable(node.origin.name)}', which is pinned to {found[node]}; keep one pin",
-            )
-    return found
 
 
 def weight_noise(known: Calibration, scales: Scales, node: Node, kind: Weights) -> float:
@@ -99,7 +56,7 @@ def weight_noise(known: Calibration, scales: Scales, node: Node, kind: Weights) 
 
 class Planner:
     def __init__(self, known: Calibration, pins: Mapping[Node, str]) -> None:
-        self._known, graph = known, known.model.graph
+        self.known, graph = known, known.model.graph
         self._layers = [
             node
             for node in all_nodes(graph)
@@ -112,13 +69,13 @@ class Planner:
         self._dictated.update(
             {group: True for group in known.distinct_groups if group.is_recurrent}
         )
-        self.narrowest = Precision(frozenset(x for x, wide in self._dictated.items() if wide))
+        self._narrowest = frozenset(x for x, wide in self._dictated.items() if wide)
         everything: list[Group | Node] = [*known.distinct_groups, *self._layers]
-        self.widest = Precision(frozenset(x for x in everything if self._dictated.get(x, True)))
+        self.widest = frozenset(x for x in everything if self._dictated.get(x, True))
 
     def _from_pins(self, pins: Mapping[Node, str]) -> dict[Group | Node, bool]:
         """A pin holds for what a layer writes, and for what it reads unless that is pinned too."""
-        groups, dictated = self._known.groups, dict[Group | Node, bool]()
+        groups, dictated = self.known.groups, dict[Group | Node, bool]()
         integer = {node: kind for node, kind in pins.items() if kind != "float"}
         for node, kind in integer.items():
             dictated.update({groups[x]: kind != "int8" for x in node.inputs if x in groups})
@@ -127,15 +84,21 @@ class Planner:
             dictated[node] = kind == "int16"
         return dictated
 
+    def widened(self, upgrades: Iterable[Upgrade]) -> Precision:
+        return self._narrowest.union(*(upgrade.parts for upgrade in upgrades))
+
+    def scales(self, precision: Precision) -> Scales:
+        return Scales(self.known, {x for x in precision if isinstance(x, Group)})
+
     def _extra_work(self, group: Group) -> int:
-        readers = {node for x in group.members for node in self._known.readers[x] if node}
+        readers = {node for x in group.members for node in self.known.readers[x] if node}
         macs = sum(node.macs for node in readers if not isinstance(node.op, ops.Scan))
         return macs + _WORK_PER_ELEMENT * sum(x.size for x in group.sources)
 
     def upgrades(self) -> list[Upgrade]:
         """Every step up from the narrowest precision, the best value first."""
-        known, found = self._known, []
-        scales = Scales(known, [x for x in self.narrowest.wide if isinstance(x, Group)])
+        known, found = self.known, []
+        scales = self.scales(self._narrowest)
         for group in known.distinct_groups:
             if group not in self._dictated:
                 cost = (self._extra_work(group) + 1) / self._work
@@ -153,7 +116,7 @@ class Planner:
 
     def cheap(self, upgrades: Sequence[Upgrade]) -> list[Upgrade]:
         """What int8 widens because it is nearly free: small tensors, and those at the very end."""
-        graph = self._known.model.graph
+        graph = self.known.model.graph
         noise = sum(upgrade.noise for upgrade in upgrades)
         budget = _CHEAP_SHARE + _CHEAP_WORK / self._work
         inner = _before_layers(graph)
@@ -170,13 +133,32 @@ class Planner:
                         budget, noise = budget - upgrade.cost, noise - upgrade.noise
         return chosen
 
+    def vital(self, upgrades: Sequence[Upgrade], decibels: float) -> list[Upgrade]:
+        """Those for vectors, inputs too, whose noise alone holds the outputs under `decibels`."""
+        return [
+            upgrade
+            for upgrade in upgrades
+            if upgrade.noise > 10 ** (-decibels / 10)
+            and all(isinstance(x, Group) and x.size <= _VECTOR for x in upgrade.parts)
+        ]
+
+    def too_wide(self, decibels: float) -> list[Node]:
+        """The weightless nodes around tensors that even in int16 keep the outputs under that."""
+        known, scales, found = self.known, self.scales(self.widest), list[Node]()
+        for group in known.distinct_groups:
+            around = [*(x.producer for x in group.sources), *known.users(group)]
+            is_light = all(x and not isinstance(x.op, ops.Conv | ops.Scan) for x in around)
+            if is_light and group in self.widest and scales.noise(group) > 10 ** (-decibels / 10):
+                found += filter(None, around)
+        return found
+
     def weights(self, precision: Precision, scales: Scales) -> dict[Node, Weights]:
         """Of the int16 layers, those that lose least by it get sums that fit 32 bits."""
-        kinds = {node: LONG_SUMS if node in precision.wide else BYTES for node in self._layers}
+        kinds = {node: LONG_SUMS if node in precision else BYTES for node in self._layers}
         noises = {
-            node: weight_noise(self._known, scales, node, SHORT_SUMS)
+            node: weight_noise(self.known, scales, node, SHORT_SUMS)
             for node in self._layers
-            if node in precision.wide and scales.format(node.inputs[0]).dtype == INT16
+            if node in precision and scales.format(node.inputs[0]).dtype == INT16
         }
         budget = _SHORT_SUM_NOISE
         for node in sorted(noises, key=lambda node: noises[node] / (node.macs + 1)):

@@ -47,6 +47,16 @@ class Extremes:
         return -float(self.top[0, 1].max()), float(self.top[0, 0].max())
 
 
+def _steadied(decay: Array, start: Array) -> Array:
+    """A few samples often show too short a tail, so none is taken as shorter than the usual."""
+    spans = np.broadcast_to(start.sum(0), decay.shape)
+    varies = (decay > 0) & (spans > 0)
+    if not varies.any():
+        return decay
+    usual = np.median(decay[varies] / spans[varies])
+    return np.where(varies, np.maximum(decay, usual * spans), decay)
+
+
 @dataclass(frozen=True)
 class Tails:
     """An exponential tail on each side of each cell, which foresees values not yet seen.
@@ -72,7 +82,7 @@ class Tails:
         excess = (top[:beyond] - top[beyond]).sum(0) + missing
         # Neighbours are alike, so a sample that passes `start` does so with several values.
         rate = max(beyond, 1) / seen.samples / math.sqrt(seen.values_in_cell)
-        decay = _THINNING * excess / max(beyond, _KEPT // 2)
+        decay = _THINNING * _steadied(excess / max(beyond, _KEPT // 2), top[beyond])
         return Tails(top[0], top[beyond], decay, bound, np.full(top.shape[2], rate))
 
     @staticmethod

@@ -241,7 +241,9 @@ class Scales:
         """Sets the group's gains, or raises those that it shares with earlier groups."""
         demand = self._demands[group]
         numbers, up = demand.numbers, demand.steps_up(demand.reach)
-        needs = demand.needs(demand.reach, up) if demand.reach.any() else np.ones(len(numbers)) / 256
+        needs = (
+            demand.needs(demand.reach, up) if demand.reach.any() else np.ones(len(numbers)) / 256
+        )
         needs = _filling_weights(demand.balanced(needs), self._finest_steps(group))
         gains, is_set = self._gains[numbers], self._is_set[numbers]
         is_final = is_set if demand.dtype == INT16 else self._is_final[numbers]
@@ -272,4 +274,6 @@ class Scales:
         scale = _power_above(float(demand.needs(reach, up)[0]))
         if demand.dtype == INT8:
             scale = min(scale, scale / 2, key=lambda s: demand.error(gains * s, up))
-        return demand.format(max(scale, _power_above((self._finest_steps(group) / gains).max())), up)
+        return demand.format(
+            max(scale, _power_above((self._finest_steps(group) / gains).max())), up
+        )

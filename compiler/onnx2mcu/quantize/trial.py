@@ -1,0 +1,99 @@
+"""One integer model for one choice of precisions, with its measured noise."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnx2mcu.ir.graph import Tensor
+from onnx2mcu.ir.model import Model, Port
+from onnx2mcu.ir.types import FLOAT, Array
+from onnx2mcu.progress import Progress
+from onnx2mcu.quantize.calibration import Calibration
+from onnx2mcu.quantize.emit import Emitter, Plan
+from onnx2mcu.quantize.noise import LayerNoise, decibels, energies
+from onnx2mcu.quantize.precision import Planner, Precision
+from onnx2mcu.quantize.scales import Scales
+from onnx2mcu.quantize.stacks import read
+
+_CAUTION = 2.5
+"""Standard errors by which the noise on other data is allowed to exceed the measured."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    model: Model
+    noise: dict[str, LayerNoise]
+    energies: Array
+    """[output, sample, 2]: of the values, and of their error."""
+
+    @property
+    def sqnr(self) -> float:
+        return decibels(*self.energies.sum((0, 1)))
+
+    @property
+    def worst_sqnr(self) -> float:
+        """That of the noisiest output, which a larger one can hide."""
+        sums = self.energies.sum(1)
+        return min((decibels(*own) for own in sums if own[0]), default=self.sqnr)
+
+    @property
+    def cautious_sqnr(self) -> float:
+        """Lower where few samples carry the noise, as the doubtful ones do in a classifier."""
+        errors = self.energies[..., 1].sum(0)
+        spread = float(np.linalg.norm(errors) / errors.sum()) if errors.any() else 0
+        return self.sqnr - 20 * math.log10(1 + _CAUTION * spread)
+
+
+def _stays_float(known: Calibration, tensor: Tensor) -> bool:
+    """An input that only pinned float layers read is not rounded on its way to them."""
+    group = known.groups.get(tensor)
+    if group is None or group.is_recurrent:
+        return False
+    users = known.users(group)
+    return bool(users) and all(node in known.floats for node in users)
+
+
+def _ports(
+    ports: Sequence[Port], olds: Sequence[Tensor], news: Sequence[Tensor], scales: Scales
+) -> tuple[Port, ...]:
+    return tuple(
+        port if new.dtype == old.dtype else replace(port, quant=scales.port_quant(old))
+        for port, old, new in zip(ports, olds, news, strict=True)
+    )
+
+
+def _output_energies(old: Model, new: Model, emitter: Emitter, count: int) -> Array:
+    """Over the float outputs, or over all if there is none."""
+    public = old.public_outputs or range(len(old.outputs))
+    chosen = [index for index in public if old.graph.outputs[index].dtype == FLOAT] or public
+    sums = np.zeros((len(chosen), count, 2))
+    for own, index in zip(sums, chosen, strict=True):
+        (reals,) = read(emitter.reals, [old.graph.outputs[index]], count)
+        (stored,) = read(emitter.stacks, [new.graph.outputs[index]], count)
+        quant = new.outputs[index].quant if stored.dtype != reals.dtype else None
+        for row in range(count):
+            got = quant.dequantize(stored[row]) if quant else stored[row]
+            own[row] = energies(np.asarray(reals[row], float), np.asarray(got, float))
+    return sums
+
+
+def run_trial(planner: Planner, precision: Precision, task: str, progress: Progress) -> Trial:
+    known = planner.known
+    old, graph, scales = known.model, known.model.graph, planner.scales(precision)
+    emitter = Emitter(Plan(known, scales, planner.weights(precision, scales)), graph, known.kept)
+    for tensor in graph.inputs:
+        emitter.add_input(tensor, _stays_float(known, tensor))
+    emitter.add_nodes(lambda done: progress(task, done, len(graph.nodes)))
+    fed_back = {state.output: graph.inputs[state.input] for state in old.states}
+    new = emitter.finish(fed_back)
+    progress(task, len(graph.nodes), len(graph.nodes))
+    ends = [fed_back.get(index, x) for index, x in enumerate(graph.outputs)]
+    model = replace(
+        old,
+        graph=new,
+        inputs=_ports(old.inputs, graph.inputs, new.inputs, scales),
+        outputs=_ports(old.outputs, ends, new.outputs, scales),
+    )
+    return Trial(model, emitter.noise, _output_energies(old, model, emitter, len(known.kept[0])))
