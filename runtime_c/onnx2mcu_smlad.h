@@ -51,6 +51,68 @@ O2M_INLINE int32_t o2m_rounded_high_word(int32_t a, int32_t b)
     return (int32_t)(((int64_t)a * b + 0x80000000) >> 32);
 }
 
+/* Adds the even and the odd bytes of `word` to two pairs of 16-bit sums. */
+O2M_INLINE void o2m_add_bytes(uint32_t *even, uint32_t *odd, uint32_t word)
+{
+#if O2M_SMLAD
+    __asm__("sxtab16 %0, %0, %1" : "+r"(*even) : "r"(word));
+    __asm__("sxtab16 %0, %0, %1, ror #8" : "+r"(*odd) : "r"(word));
+#else
+    const uint32_t e = o2m_even_bytes(word), o = o2m_odd_bytes(word);
+    *even = ((*even + e) & 0xffffu) | ((*even & 0xffff0000u) + (e & 0xffff0000u));
+    *odd = ((*odd + o) & 0xffffu) | ((*odd & 0xffff0000u) + (o & 0xffff0000u));
+#endif
+}
+
+/* The larger of each pair of signed bytes. */
+O2M_INLINE uint32_t o2m_larger_bytes(uint32_t a, uint32_t b)
+{
+    uint32_t larger = 0;
+#if O2M_SMLAD
+    __asm__("ssub8 %0, %1, %2\n\tsel %0, %1, %2" : "=&r"(larger) : "r"(a), "r"(b) : "cc");
+#else
+    for (int bit = 0; bit < 32; bit += 8) {
+        larger |= ((int8_t)(a >> bit) > (int8_t)(b >> bit) ? a : b) & 0xffu << bit;
+    }
+#endif
+    return larger;
+}
+
+/* The larger of each pair of signed halves. */
+O2M_INLINE uint32_t o2m_larger_halves(uint32_t a, uint32_t b)
+{
+    uint32_t larger = 0;
+#if O2M_SMLAD
+    __asm__("ssub16 %0, %1, %2\n\tsel %0, %1, %2" : "=&r"(larger) : "r"(a), "r"(b) : "cc");
+#else
+    for (int bit = 0; bit < 32; bit += 16) {
+        larger |= ((int16_t)(a >> bit) > (int16_t)(b >> bit) ? a : b) & 0xffffu << bit;
+    }
+#endif
+    return larger;
+}
+
+/* Off a word, these go byte by byte. A compiler joins the bytes only where its target allows. */
+O2M_INLINE uint32_t o2m_load_word(const uint8_t *from, int aligned)
+{
+    if (aligned) {
+        return *(const o2m_word *)(const void *)from;
+    }
+    return from[0] | from[1] << 8 | from[2] << 16 | (uint32_t)from[3] << 24;
+}
+
+O2M_INLINE void o2m_store_word(uint8_t *to, uint32_t word, int aligned)
+{
+    if (aligned) {
+        *(o2m_word *)(void *)to = word;
+        return;
+    }
+    to[0] = (uint8_t)word;
+    to[1] = (uint8_t)(word >> 8);
+    to[2] = (uint8_t)(word >> 16);
+    to[3] = (uint8_t)(word >> 24);
+}
+
 /* What an input word becomes in a strip: itself, or two words of 16-bit values. */
 typedef enum { O2M_COPY, O2M_WIDEN, O2M_FOLD } o2m_staging;
 
@@ -74,31 +136,41 @@ O2M_INLINE void o2m_stage_padding(o2m_word *to, uint32_t word, int bytes, o2m_st
     }
 }
 
-/* `from` lies on a word, and `bytes` are whole words. */
-O2M_INLINE void o2m_stage_words(o2m_word *to, const void *from, int bytes, o2m_staging mode,
-                                int pixels)
+O2M_INLINE o2m_word *o2m_stage_two_words(o2m_word *to, const uint8_t *from, int aligned,
+                                         o2m_staging mode, int pixels)
 {
-    const o2m_word *words = (const o2m_word *)from;
-    O2M_SMLAD_UNROLL
-    for (int count = bytes / 4; count > 0; count--) {
-        to = o2m_stage_word(to, *words++, mode, pixels);
-    }
+    /* Loads in a row overlap in the pipeline. */
+    const uint32_t a = o2m_load_word(from, aligned), b = o2m_load_word(from + 4, aligned);
+    return o2m_stage_word(o2m_stage_word(to, a, mode, pixels), b, mode, pixels);
 }
 
-/* The same from any address and for any length. The last word is filled up with zeros. */
-O2M_INLINE void o2m_stage_bytes(o2m_word *to, const void *from, int bytes, o2m_staging mode,
-                                int pixels)
+/* Stages a run of `bytes`, a constant. A last word that is not whole is filled up with zeros. */
+O2M_INLINE void o2m_stage(o2m_word *to, const void *run, int bytes, int aligned, o2m_staging mode,
+                          int pixels)
 {
-    const uint8_t *b = (const uint8_t *)from;
+    const uint8_t *from = (const uint8_t *)run;
     const int rest = bytes % 4;
-    O2M_SMLAD_UNROLL
-    for (int count = bytes / 4; count > 0; count--) {
-        const uint32_t word = b[0] | b[1] << 8 | b[2] << 16 | (uint32_t)b[3] << 24;
-        to = o2m_stage_word(to, word, mode, pixels);
-        b += 4;
+    for (int turns = bytes / 32; turns > 0; turns--, from += 32) {
+        to = o2m_stage_two_words(to, from, aligned, mode, pixels);
+        to = o2m_stage_two_words(to, from + 8, aligned, mode, pixels);
+        to = o2m_stage_two_words(to, from + 16, aligned, mode, pixels);
+        to = o2m_stage_two_words(to, from + 24, aligned, mode, pixels);
+    }
+    if (bytes & 16) {
+        to = o2m_stage_two_words(to, from, aligned, mode, pixels);
+        to = o2m_stage_two_words(to, from + 8, aligned, mode, pixels);
+        from += 16;
+    }
+    if (bytes & 8) {
+        to = o2m_stage_two_words(to, from, aligned, mode, pixels);
+        from += 8;
+    }
+    if (bytes & 4) {
+        to = o2m_stage_word(to, o2m_load_word(from, aligned), mode, pixels);
+        from += 4;
     }
     if (rest) {
-        const int last = b[0] | (rest > 1 ? b[1] << 8 : 0) | (rest > 2 ? b[2] << 16 : 0);
+        const int last = from[0] | (rest > 1 ? from[1] << 8 : 0) | (rest > 2 ? from[2] << 16 : 0);
         o2m_stage_word(to, (uint32_t)last, mode, pixels);
     }
 }

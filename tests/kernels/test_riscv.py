@@ -27,7 +27,7 @@ def kernels(folder):
 
 @pytest.fixture(scope="module")
 def layers(tmp_path_factory):
-    cases = Cases(0, INT8, INT8, fewest_outputs=8, is_symmetric=True)
+    cases = Cases(0, INT8, INT8, fewest_outputs=8, is_usual=True)
     graph = cases.side_by_side(KINDS)
     folder = compiled(graph, cases.samples(), tmp_path_factory.mktemp("riscv"))
     assert kernels(folder).count("riscv/conv") >= 6
@@ -53,7 +53,7 @@ def test_the_assembly(layers, compiler, flags):
 
 @pytest.mark.parametrize("optimize", ["speed", "ram"])
 def test_overlapped_and_streamed(optimize, tmp_path):
-    cases = Cases(1, INT8, INT8, is_symmetric=True)
+    cases = Cases(1, INT8, INT8, is_usual=True)
     graph, samples = cases.chain(), cases.samples()
     folder = compiled(graph, samples, tmp_path, optimize=optimize)
     assert "riscv/conv" in kernels(folder)

@@ -10,7 +10,7 @@ from onnx2mcu.backend.kernels import smlad
 from onnx2mcu.backend.kernels.smlad.finish import Clamp
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale
-from onnx2mcu.ir.ops import Conv, Window
+from onnx2mcu.ir.ops import Conv, MaxPool, Reduce, Window
 from onnx2mcu.ir.types import INT8, INT16, INT32, INT64, limits
 from onnx2mcu.targets import TARGETS
 from support.c import assert_same, compile_graph, reference, run_folder
@@ -18,11 +18,12 @@ from support.emulators import assert_same_on_emulator
 from support.random_layers import RandomLayers
 
 TARGET = "cortex-m4"
+KINDS = ("dense", "general", "depthwise", "signal", "depthwise_signal", "pools")
 SAME = Window((3, 3), before=(1, 1), after=(1, 1))
 
 
 class Layers(RandomLayers):
-    """Integer layers whose outputs use their range, and inputs that drive their sums to the ends."""
+    """Integer layers whose outputs use their range, and inputs that include the extremes."""
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -94,6 +95,19 @@ class Layers(RandomLayers):
         groups, outputs = self.groups_and_outputs(shape[3])
         self.alone(shape, outputs, self.window(shape), groups)
 
+    def depthwise_signal(self):
+        taps, stride, dilation = self.between(1, 19), self.pick([1, 1, 2]), self.pick([1, 1, 3])
+        span = (taps - 1) * dilation + 1
+        pads = [(self.pick([0, span // 2, span - 1]), 0) for _ in range(2)]
+        shape = (1, span + self.between(0, 20), 1, self.pick([2, 7, 16]))
+        self.alone(shape, shape[3], Window((taps, 1), (stride, 1), (dilation, 1), *pads), shape[3])
+
+    def pools(self):
+        shape = (1, self.between(2, 24), self.between(1, 24), self.pick([4, 5, 12, 16, 27, 40]))
+        x = self.input(shape, self.pick([INT8, INT8, INT16]))
+        self.outputs.append(self.b.add(MaxPool(self.window(shape, pool=True)), x))
+        self.outputs.append(self.b.add(Reduce("sum", (1, 2), INT32), x))
+
     def chain(self):
         """Tall enough that overlap and streaming save RAM."""
         dtype, kind, _ = self.types()
@@ -103,6 +117,13 @@ class Layers(RandomLayers):
             groups = 1 if outputs else x.shape[3]
             x = self.b.add(self.conv(x, outputs or groups, window, groups, kind, dtype), x)
         self.outputs.append(x)
+
+    def pooled_chain(self):
+        x = self.input((1, 60, self.pick([1, 9]), 2), INT8)
+        x = self.b.add(self.conv(x, 20, self.same_size_window(x.shape)), x)
+        x = self.b.add(self.conv(x, 20, Window((7, 1), before=(6, 0)), groups=20), x)
+        x = self.b.add(MaxPool(SAME), x)
+        self.outputs.append(self.b.add(Reduce("sum", (1, 2), INT32), x))
 
     def graph(self):
         return self.b.graph(*self.outputs)
@@ -131,14 +152,16 @@ def kernel_of(conv, x, rows=None):
     return smlad.select(Request(conv, (x,), (y,), TARGETS[TARGET], rows or y.shape[1]))
 
 
-@pytest.mark.parametrize("kind", ["dense", "general", "depthwise", "signal"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_random_layers(kind, tmp_path):
-    check(layers_of(kind, 1, 20), tmp_path)
+    check(layers_of(kind, 1, 14), tmp_path)
 
 
 @pytest.mark.parametrize("optimize", ["speed", "ram"])
 def test_overlapped_and_streamed(optimize, tmp_path):
-    folder = check(layers_of("chain", 2, 3), tmp_path, optimize=optimize)
+    layers = layers_of("chain", 2, 2)
+    layers.pooled_chain()
+    folder = check(layers, tmp_path, optimize=optimize)
     wanted = "take turns" if optimize == "ram" else "In steps"
     assert wanted in (folder.path / "net.c").read_text()
 
@@ -156,7 +179,7 @@ def test_overlapped_and_streamed(optimize, tmp_path):
 )
 def test_compilers_and_levels(compiler, level, tmp_path):
     layers = Layers(3)
-    for kind in ("dense", "general", "depthwise", "signal") * 2:
+    for kind in KINDS:
         getattr(layers, kind)()
     assert_same_on_emulator(compiled(layers, tmp_path), layers.samples, (level,), compiler)
 

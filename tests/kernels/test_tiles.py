@@ -62,6 +62,14 @@ def test_on_the_emulator(x_type, target, tmp_path):
     assert_same_on_emulator(compile_graph(graph, tmp_path, cases.samples(), target=target))
 
 
+def test_windows_of_one_tap_with_groups(tmp_path):
+    cases = Cases(8, INT8, INT8)
+    signal = cases.builder.input((1, 7, 1, 6), INT8)
+    windows = (ops.Window(), ops.Window(strides=(2, 1), before=(1, 0)))
+    outputs = [cases.conv(signal, window, 6, groups) for window in windows for groups in (2, 6)]
+    checked(cases.builder.graph(*outputs), cases.samples(), tmp_path)
+
+
 def long_dense(weight, shift, multiplier=1):
     """Sums of 301 equal products, beside a channel that is constant."""
     weights = np.zeros((3, 1, 1, 301), INT16)

@@ -15,10 +15,11 @@ KINDS = ("pointwise", "general", "shallow", "grouped", "depthwise", "depthwise",
 class Cases:
     """Builds one graph whose layers all take `x_type` and have weights of `weight_type`."""
 
-    def __init__(self, seed, x_type, weight_type, fewest_outputs=1, is_symmetric=False):
+    def __init__(self, seed, x_type, weight_type, fewest_outputs=1, is_usual=False):
         self.rng, self.builder = np.random.default_rng(seed), Builder()
         self.x_type, self.weight_type, self.fewest_outputs = x_type, weight_type, fewest_outputs
-        self.is_symmetric = is_symmetric
+        self.is_usual = is_usual
+        """Symmetric weights and ratios below 1/2, as most quantized layers have."""
 
     def between(self, low, high):
         return int(self.rng.integers(low, high + 1))
@@ -56,7 +57,7 @@ class Cases:
     def weights(self, shape):
         weights = self.values(shape, self.weight_type, self.pick("even", "even", "extreme"))
         if self.weight_type != FLOAT:
-            is_symmetric = self.pick(False, True, True, True, True) or self.is_symmetric
+            is_symmetric = self.pick(False, True, True, True, True) or self.is_usual
             weights = np.maximum(weights, limits(self.weight_type)[0] + is_symmetric)
             weights[0] = weights.max()  # The largest sums that there can be.
             weights[1:][self.rng.random(shape[0] - 1) < 0.1] = 0
@@ -78,6 +79,7 @@ class Cases:
     def in_integers(self, conv, bias, spread, dtype):
         least, most = limits(INT16 if dtype == INT32 else dtype)
         ratio = most / spread * self.rng.uniform(0.2, 0.8, len(bias))
+        ratio = np.minimum(ratio, 0.49) if self.is_usual else ratio
         if self.pick(True, False):
             ratio = 2.0 ** np.floor(np.log2(ratio))
         zero = self.pick(0, least // 2, self.between(least // 4, most // 4))

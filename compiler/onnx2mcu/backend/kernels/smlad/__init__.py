@@ -3,11 +3,16 @@
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.kernels.smlad.conv import conv_kernel
 from onnx2mcu.backend.kernels.smlad.depthwise import depthwise_kernel
-from onnx2mcu.ir.ops import Conv
+from onnx2mcu.backend.kernels.smlad.pooling import max_pool_kernel, sum_kernel
+from onnx2mcu.ir.ops import Conv, MaxPool, Reduce
 
 
 def select(request: Request) -> Kernel | None:
-    op = request.op
-    if not isinstance(op, Conv) or op.rescale is None:
-        return None
-    return depthwise_kernel(op, request) if op.is_depthwise else conv_kernel(op, request)
+    match op := request.op:
+        case Conv() if op.rescale is not None:
+            return (depthwise_kernel if op.is_depthwise else conv_kernel)(op, request)
+        case MaxPool():
+            return max_pool_kernel(op, request)
+        case Reduce():
+            return sum_kernel(op, request)
+    return None

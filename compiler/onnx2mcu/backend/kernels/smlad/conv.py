@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnx2mcu.backend.c_syntax import narrowest
 from onnx2mcu.backend.kernel import Kernel, Request, Routine
 from onnx2mcu.backend.kernels.smlad.finish import Finish, plan_finish
@@ -15,6 +17,7 @@ _SMALL_STRIP = 4096
 """Bytes that any layer's strip may take. A larger one must be small beside the layer's tensors."""
 _RAW_CHANNELS = 12
 """Of one call, where the sums wait in scratch for C to rescale them."""
+_MOST_SPELLED_WORDS = 36
 _MOST_ROWS = 12
 _LAYER_CALL_COST = 80
 _NEAR_ENOUGH = 1.03
@@ -47,7 +50,7 @@ class Strip:
     @property
     def mode(self) -> str:
         """What becomes of an input word, as onnx2mcu_smlad.h names it."""
-        if self.dtype != INT8 or self.tile.folds_input:
+        if self.dtype != INT8 or self.tile.widens_input:
             return "O2M_COPY"
         return "O2M_FOLD" if self.tile.packing == "folded" else "O2M_WIDEN"
 
@@ -72,6 +75,20 @@ class Strip:
     def has_patch(self) -> bool:
         """Taps that are not whole words are first gathered into one run of bytes."""
         return not self.is_aligned and not self.conv.window.is_pointwise
+
+    @property
+    def is_small(self) -> bool:
+        """Its staging is worth spelling out, without loops, for windows clear of the padding."""
+        return self._input_words <= _MOST_SPELLED_WORDS
+
+    @property
+    def window_words(self) -> list[list[tuple[int, int]]]:
+        """The elements of each input word, as a kernel row and an offset in that row."""
+        _, rows, columns, depth = self.conv.weights.shape
+        step = self.conv.window.dilations[1] * depth * self.conv.groups
+        count = 4 // self.dtype.itemsize
+        elements = [(y, x * step + c) for y, x, c in np.ndindex(rows, columns, depth)]
+        return [elements[start : start + count] for start in range(0, len(elements), count)]
 
     @property
     def patch_offset(self) -> int:
@@ -117,7 +134,7 @@ def _choose(strips: list[Strip], request: Request) -> tuple[Strip, int]:
 def conv_kernel(conv: Conv, request: Request) -> Kernel:
     dtype, channels = request.x.dtype, len(conv.weights) // conv.groups
     packing, finish = _arithmetic(conv, dtype)
-    strips = [Strip(conv, dtype, tile) for tile in tiles(packing, finish.sum_words)]
+    strips = [Strip(conv, dtype, tile) for tile in tiles(packing, finish.sum_words, dtype.itemsize)]
     strip, rows = _choose(strips, request)
     tile, scratch = strip.tile, strip.end
     stored, count, stride, multiple = conv.dtype, channels, len(conv.weights), tile.channels

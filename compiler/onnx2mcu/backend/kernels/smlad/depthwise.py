@@ -1,6 +1,6 @@
 """Depthwise convolution: a block of outputs along a row, for one channel after another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
 import numpy as np
@@ -9,14 +9,17 @@ from onnx2mcu.backend.kernel import Kernel, Request, Routine
 from onnx2mcu.backend.kernels.smlad.finish import Finish, plan_finish
 from onnx2mcu.backend.kernels.smlad.tile import REGISTERS
 from onnx2mcu.ir.ops import Conv, Window
-from onnx2mcu.ir.types import INT8, INT64, UINT32, Array
+from onnx2mcu.ir.types import INT8, INT64, UINT32, Array, DType
 
 _LONGEST_OFFSET = 4095
 """Of a load or a store."""
 _MOST_TAPS = 81
-_MOST_ROWS = 9
+_MOST_ROWS = 16
 _MOST_BLOCK_KINDS = 4
-_FEWEST_OUTPUTS = 2
+_LONGEST_PIECE = 6
+"""Of a 1-D kernel: three registers of weights."""
+_SMALL_LINE = 4096
+_HEADERS = ("onnx2mcu_smlad.h",)
 
 
 @dataclass(frozen=True)
@@ -129,32 +132,90 @@ def _blocks(window: Window, request: Request, most: int) -> list[tuple[Block, in
     return blocks
 
 
-def _most_outputs(conv: Conv, request: Request, layout: Layout) -> int:
-    channels, window = len(conv.weights), conv.window
-    loadable = _LONGEST_OFFSET // (channels * request.x.dtype.itemsize) + 1
-    storable = _LONGEST_OFFSET // (channels * conv.dtype.itemsize) + 1
-    reachable = (loadable - window.span[1]) // window.strides[1] + 1
-    return min(layout.most_outputs, reachable, storable, request.y.shape[2])
+@dataclass(frozen=True)
+class _Layer:
+    conv: Conv
+    dtype: DType
+    finish: Finish
+    layout: Layout
+
+    @staticmethod
+    def of(conv: Conv, dtype: DType) -> "_Layer | None":
+        """None where the assembly does not reach."""
+        if conv.weights[0].size > _MOST_TAPS or conv.window.size[0] > _MOST_ROWS:
+            return None
+        finish = plan_finish(conv, dtype, (0, 8 if conv.weights.dtype == INT8 else 0))
+        layer = _Layer(conv, dtype, finish, Layout(conv.window.size, finish.sum_words))
+        return layer if finish.form != "raw" and layer.most_outputs > 0 else None
+
+    @property
+    def most_outputs(self) -> int:
+        channels, window = len(self.conv.weights), self.conv.window
+        loadable = _LONGEST_OFFSET // (channels * self.dtype.itemsize) + 1
+        storable = _LONGEST_OFFSET // (channels * self.conv.dtype.itemsize) + 1
+        reachable = (loadable - window.span[1]) // window.strides[1] + 1
+        return min(self.layout.most_outputs, reachable, storable)
+
+    def routine(self, block: Block) -> Routine:
+        return Routine("smlad/block", {**vars(self), "block": block})
+
+    def constants(self) -> dict[str, Array]:
+        return {"weights": _pack(self.finish, self.layout)}
 
 
-def depthwise_kernel(conv: Conv, request: Request) -> Kernel | None:
-    window, dtype = conv.window, request.x.dtype
-    if conv.weights[0].size > _MOST_TAPS or window.size[0] > _MOST_ROWS:
+def _image_kernel(conv: Conv, request: Request) -> Kernel | None:
+    window, layer = conv.window, _Layer.of(conv, request.x.dtype)
+    if layer is None:
         return None
-    finish = plan_finish(conv, dtype, (0, 8 if conv.weights.dtype == INT8 else 0))
-    layout = Layout(window.size, finish.sum_words)
-    most = _most_outputs(conv, request, layout)
-    if finish.form == "raw" or most < _FEWEST_OUTPUTS:
-        return None
-    blocks = _blocks(window, request, most)
+    blocks = _blocks(window, request, layer.most_outputs)
     names = {block: f"block{i}" for i, block in enumerate(dict.fromkeys(b for b, _, _ in blocks))}
     if len(names) > _MOST_BLOCK_KINDS:
         return None
-    shared = {"conv": conv, "dtype": dtype, "finish": finish, "layout": layout}
-    routines = {key: Routine("smlad/block", {**shared, "block": b}) for b, key in names.items()}
+    routines = {key: layer.routine(block) for block, key in names.items()}
     runs = [(names[block], list(run)) for block, run in groupby(blocks, lambda entry: entry[0])]
-    row_bytes = request.x.shape[2] * request.x.shape[3] * dtype.itemsize
-    padding = -(-row_bytes // 4) * 4 if window.before[0] or window.after[0] else 0
-    params = {"conv": conv, "runs": runs, "padding_words": padding // 4}
-    constants = {"weights": _pack(finish, layout)}
-    return Kernel("smlad/depthwise", params, constants, routines, ("onnx2mcu_smlad.h",), padding)
+    row_bytes = request.x.shape[2] * request.x.shape[3] * request.x.dtype.itemsize
+    words = -(-row_bytes // 4) if window.before[0] or window.after[0] else 0
+    params = {"conv": conv, "runs": runs, "padding_words": words}
+    return Kernel("smlad/depthwise", params, layer.constants(), routines, _HEADERS, 4 * words)
+
+
+def _laid_across(conv: Conv) -> tuple[Conv, list[int]]:
+    """A 1-D kernel as rows of a 2-D one, and the tap at which each of those pieces starts.
+
+    The last piece ends with the kernel, and has zeros where it overlaps the one before it.
+    """
+    window, taps = conv.window, conv.window.size[0]
+    count = -(-taps // _LONGEST_PIECE)
+    length = -(-taps // count)
+    starts = [min(index * length, taps - length) for index in range(count)]
+    weights = np.stack([conv.weights[:, start : start + length, 0] for start in starts], axis=1)
+    weights[:, -1, : count * length - taps] = 0
+    across = Window((count, length), (1, window.strides[0]), (1, window.dilations[0]))
+    return replace(conv, weights=weights, window=across), starts
+
+
+def _signal_kernel(conv: Conv, request: Request) -> Kernel | None:
+    """With one pixel a row, successive rows are a line for the blocks to run along."""
+    (across, starts), x = _laid_across(conv), request.x
+    layer = _Layer.of(across, x.dtype)
+    if layer is None:
+        return None
+    most, window = min(layer.most_outputs, request.rows), across.window
+    # Left-over rows go one at a time, which a smaller block may avoid.
+    most = min(range(most, most // 2, -1), key=lambda n: sum(divmod(request.rows, n)))
+    line = ((most - 1) * window.strides[1] + conv.window.span[0]) * x.shape[3] * x.dtype.itemsize
+    if most < 3 or line > max(_SMALL_LINE, x.nbytes // 2):
+        return None
+    routines = {
+        key: layer.routine(Block(count, 0, (count - 1) * window.strides[1] + window.span[1]))
+        for key, count in (("most", most), ("one", 1))
+    }
+    params = {"conv": conv, "most": most, "starts": starts}
+    return Kernel("smlad/signal", params, layer.constants(), routines, _HEADERS, line, most)
+
+
+def depthwise_kernel(conv: Conv, request: Request) -> Kernel | None:
+    is_signal = request.x.shape[2] == request.y.shape[2] == conv.window.size[1] == 1
+    if is_signal and not conv.window.before[1] and (kernel := _signal_kernel(conv, request)):
+        return kernel
+    return _image_kernel(conv, request)

@@ -19,15 +19,16 @@ class Tile:
     channels: int
     packing: Packing
     sum_words: int
+    input_bytes: int
 
     @property
-    def folds_input(self) -> bool:
-        """Nothing would reuse a lone pixel's prepared words, so it is prepared in registers."""
-        return self.packing == "folded" and self.pixels == 1
+    def widens_input(self) -> bool:
+        """A lone pixel is widened in registers, which costs about the same and needs no scratch."""
+        return self.input_bytes == 1 and self.pixels == 1
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return REGISTERS[: self.pixels + self.folds_input]
+        return REGISTERS[: self.pixels + self.widens_input]
 
     @property
     def weights(self) -> tuple[str, ...]:
@@ -65,15 +66,15 @@ class Tile:
         loaded = self.channels / (1 if self.packing == "halves" else 2)
         extended = {"folded": self.channels / 2, "bytes": self.channels, "halves": 0}[self.packing]
         loads = (1 if self.packing == "folded" else 2) + loaded
-        loads += 3.5 if self.folds_input else 2 + self.pixels
+        loads += 3.5 if self.widens_input else 2 + self.pixels
         step = loads + 2 * (extended + self.pixels * self.channels)
         group = steps * step + 30 + self.channels * (5 + 8 * self.pixels)
         return 60 + -(-channels // self.channels) * group
 
 
-def tiles(packing: Packing, sum_words: int) -> list[Tile]:
+def tiles(packing: Packing, sum_words: int, input_bytes: int) -> list[Tile]:
     shapes = ((1, 2), (1, 3), (1, 4), (1, 5), (2, 2), (2, 3), (3, 1), (3, 2))
-    found = (Tile(pixels, channels, packing, sum_words) for pixels, channels in shapes)
+    found = (Tile(pixels, channels, packing, sum_words, input_bytes) for pixels, channels in shapes)
     return [tile for tile in found if tile.is_possible]
 
 
