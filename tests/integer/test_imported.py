@@ -177,14 +177,29 @@ def test_an_input_with_a_scale_for_each_channel(tmp_path):
     assert g.gaps(model).max() <= 1 and g.gaps(model).mean() <= 0.02
 
 
-@pytest.mark.parametrize("softmax", [False, True])
-def test_last_steps_with_no_quantize_run_in_integers_as_well_as_in_float(tmp_path, softmax):
-    g = Quantized(tmp_path)
-    y = g.conv(g.qdq(g.input(1, 4, 5, 5), 0.01), 0.01)
-    model = g.imported(g.Softmax(g.qdq(y, 0.03)) if softmax else y)
+ENDINGS = {
+    "conv": (lambda g, y: y, INT32),
+    "softmax": (lambda g, y: g.Softmax(g.qdq(y, 0.03)), INT16),
+    "softmax_of_sums": (lambda g, y: g.Softmax(y), INT16),
+    "sigmoid_of_sums": (lambda g, y: g.Sigmoid(y), INT16),
+}
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+def test_last_steps_with_no_quantize_run_in_integers_as_well_as_in_float(tmp_path, name):
+    g, (ending, dtype) = Quantized(tmp_path), ENDINGS[name]
+    model = g.imported(ending(g, g.conv(g.qdq(g.input(1, 4, 5, 5), 0.01), 0.01)))
     assert not has_float(model)
-    assert model.graph.outputs[0].dtype == (INT16 if softmax else INT32)
-    assert g.gaps(model).max() <= 3e-5
+    assert model.graph.outputs[0].dtype == dtype
+    assert g.gaps(model).max() <= 1e-4
+
+
+def test_last_steps_that_vary_little_beside_their_size_stay_float(tmp_path):
+    g = Quantized(tmp_path)
+    y = g.qdq(g.conv(g.qdq(g.input(1, 4, 5, 5), 0.01), 0.01), 0.03)
+    model = g.imported(g.Add(g.Sin(y), np.float32(1e4)))
+    assert float_islands(model)
+    assert g.gaps(model).max() <= 1e-3
 
 
 def test_a_layer_with_float_weights_is_a_named_island(tmp_path):

@@ -22,7 +22,7 @@ def test_auto_pays_for_no_more_than_its_goal():
         assert result.sqnr >= goal
         assert sqnr(model, result.model, normal(model, 32, seed=1)) > goal - 3
     assert weight_bytes(easy) == weight_bytes(narrow)
-    assert all(node.output.dtype == INT8 for node in layers(easy.model))
+    assert easy.sqnr == narrow.sqnr
     assert weight_bytes(middle) < weight_bytes(hard) <= weight_bytes(wide)
 
 

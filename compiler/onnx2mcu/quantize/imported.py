@@ -25,7 +25,7 @@ from onnx2mcu.quantize.integer.signs import distance, flipped, recast, signed_ty
 _MOST_NOISE = 0.5
 """The root mean square error, in steps, that formats of our choosing may cause at a Quantize."""
 _OUTPUT_ERROR = 1e-4
-"""The largest error of a float output that is computed in integers, relative to its range."""
+"""The largest error of a float output that is computed in integers, relative to how it varies."""
 _LONGEST_FORMULA = 96
 
 
@@ -111,7 +111,7 @@ class _Importer:
             return held.tensor
         if held and self.has_layers:
             got, want = regions.probed(held.tensor, self.same[x], self.sources)
-            if np.abs(got - want).max() <= _OUTPUT_ERROR * np.abs(want).max():
+            if np.abs(got - want).max() <= _OUTPUT_ERROR * np.ptp(want, axis=0).max():
                 return held.tensor
         return self.same.get(x, x)
 
@@ -252,7 +252,7 @@ class _Importer:
         output = _lossless_format(node, inputs)
         if output is None:
             wanted = self.wanted.get(node.output)
-            output = wanted or regions.safe_format(node, inputs, self._may_be_wide(node, inputs))
+            output = wanted or regions.safe_format(node, inputs, self.readers)
             trust = max(trust, _Trust.STATED if wanted else _Trust.CHOSEN)
         if output is None:
             return
@@ -264,18 +264,6 @@ class _Importer:
             self._hold_exactly(node.output, result)
         elif result is not None:
             self.held[node.output] = _Held(result, trust)
-
-    def _may_be_wide(self, node: Node, inputs: Sequence[Tensor]) -> bool:
-        """Whether int32 is worth its memory: as an output, or where int16 would lose precision."""
-        readers = self.readers[node.output]
-        while (
-            len(readers) == 1
-            and readers[0]
-            and isinstance(readers[0].op, ops.Reshape | ops.Transpose)
-        ):
-            readers = self.readers[readers[0].output]
-        takers = ops.Elementwise if inputs[0].dtype.itemsize > 1 else ()
-        return all(reader is None or isinstance(reader.op, takers) for reader in readers)
 
     def _conv(self, conv: ops.Conv, x: Tensor, output: Format) -> Tensor | None:
         """A layer whose weights were left in float was meant to stay in float."""

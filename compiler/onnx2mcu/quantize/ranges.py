@@ -13,7 +13,7 @@ import numpy as np
 from onnx2mcu.ir.types import Array, Shape
 
 _KEPT = 8
-_THINNING = 0.6
+_THINNING = 0.55
 """Tails fall off faster further out than among the values seen. Chosen by cross-validation."""
 _FAR_TAIL = 12
 """Decay lengths that 16 bits leave room for."""
@@ -97,8 +97,8 @@ class Tails:
         return Tails(*(np.concatenate(column, -1) for column in columns))
 
     def clipping(self, limits: Array) -> Array:
-        """[cell]: the mean squared error of saturating at `limits`."""
-        decay = np.maximum(self.decay, 1e-30)
+        """[cell]: the mean squared error of saturating at `limits`, if the tail does not thin."""
+        decay = np.maximum(self.decay / _THINNING, 1e-30)
         short = np.maximum(self.start - limits, 0)
         reached = self.rate * np.exp(-np.maximum(limits - self.start, 0) / decay)
         tail = np.minimum(2 * decay * (decay + short), np.maximum(self.bound - limits, 0) ** 2)

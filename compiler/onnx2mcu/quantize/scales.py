@@ -264,7 +264,7 @@ class Scales:
         return demand.format(scale, up)
 
     def _least_error(self, group: Group) -> Format:
-        """With the gains settled: the exponent that holds everything, or the next one down."""
+        """With the gains settled: the exponent that holds everything, or one beside it."""
         demand = self._demands[group]
         gains = self._gains[demand.numbers]
         reach = (demand.reach / gains).max(1, keepdims=True)
@@ -273,7 +273,7 @@ class Scales:
         up = round(255 * float(reach[0, 0] / reach.sum())) if demand.dtype == INT8 else 32767
         scale = _power_above(float(demand.needs(reach, up)[0]))
         if demand.dtype == INT8:
-            scale = min(scale, scale / 2, key=lambda s: demand.error(gains * s, up))
+            scale = min(scale, scale / 2, scale * 2, key=lambda s: demand.error(gains * s, up))
         return demand.format(
             max(scale, _power_above((self._finest_steps(group) / gains).max())), up
         )

@@ -14,13 +14,15 @@ _CLOSE_ENOUGH = 2.0
 def search(planner: Planner, goal: float, progress: Progress) -> Trial:
     """Takes upgrades in the order of their value, and finds how few of them reach the goal.
 
-    The estimates say where to look, and each trial's measurement corrects them. If none reaches
-    the goal with room to spare, the result is the one with every upgrade.
+    It starts from what int8 gives. The estimates say where to look, and each trial corrects them.
+    If none reaches the goal with room to spare, the result is the one with every upgrade.
     """
-    upgrades = planner.upgrades()
+    every = planner.upgrades()
+    cheap = planner.cheap(every)
+    upgrades = list(dict.fromkeys(cheap + every))
     noise_left = np.append(np.cumsum([x.noise for x in reversed(upgrades)])[::-1], 0)
     allowed = 10 ** (-(goal + _CLOSE_ENOUGH / 2) / 10)
-    failed, passed = -1, len(upgrades) + 1
+    failed, passed = len(cheap) - 1, len(upgrades) + 1
     best, correction, number = None, 1.0, 0
     while True:
         number += 1

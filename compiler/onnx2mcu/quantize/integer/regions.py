@@ -1,7 +1,7 @@
 """What a quantized model says, or leaves open, about the floats between its integers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from onnx2mcu.quantize.integer.formats import Format, NoIntegerForm
 from onnx2mcu.quantize.integer.signs import recast, signed_type
 
 _PROBED_VALUES = 4096
-_MOST_PROBES = 32
+_FEWEST_PROBES, _MOST_PROBES = 2, 32
+_SMALL_TENSOR = 1024
+
+Readers = Mapping[Tensor, Sequence[Node | None]]
 
 
 def selects(node: Node) -> bool:
@@ -66,8 +69,8 @@ def wanted_formats(graph: Graph) -> dict[Tensor, Format]:
     return wanted
 
 
-def safe_format(node: Node, inputs: Sequence[Tensor], wide: bool) -> Format | None:
-    """A format that the node's output cannot overflow: int16, or int32 for `wide` sums."""
+def safe_format(node: Node, inputs: Sequence[Tensor], readers: Readers) -> Format | None:
+    """A format that the node's output cannot overflow."""
     try:
         with np.errstate(all="ignore"):
             magnitude = _magnitude(node, inputs)
@@ -75,10 +78,21 @@ def safe_format(node: Node, inputs: Sequence[Tensor], wide: bool) -> Format | No
         return None
     if not math.isfinite(magnitude):
         return None
-    covering = Format.covering(magnitude)
-    if wide and isinstance(node.op, ops.Conv | ops.MatMul):
+    # The last step below a bound such as 1 stands for it, which saves a bit.
+    covering = Format.covering(magnitude * (1 - 2**-15))
+    if isinstance(node.op, ops.Conv | ops.MatMul) and _deserves_int32(node, inputs[0], readers):
         return Format(INT32, Quant.of(covering.quant.scale / 2**15))
     return covering
+
+
+def _deserves_int32(node: Node, x: Tensor, readers: Readers) -> bool:
+    """A sum's bound is far above its usual values, so int16 leaves it only about 10 bits."""
+    users = readers[node.output]
+    while len(users) == 1 and users[0] and isinstance(users[0].op, ops.Reshape | ops.Transpose):
+        users = readers[users[0].output]
+    is_cheap_or_needed = node.output.size <= _SMALL_TENSOR or x.dtype.itemsize > 1
+    takers = (ops.Elementwise, ops.Softmax) if is_cheap_or_needed else ()
+    return all(user is None or isinstance(user.op, takers) for user in users)
 
 
 def _magnitude(node: Node, inputs: Sequence[Tensor]) -> float:
@@ -94,8 +108,7 @@ def _magnitude(node: Node, inputs: Sequence[Tensor]) -> float:
         case ops.MatMul():
             return x.shape[-1] * math.prod(sizes)
         case ops.Softmax():
-            # The last step below 1 stands for 1, which saves a bit.
-            return 2 * sizes[0] + math.log(x.shape[op.axis]) if op.log else 1 - 2**-15
+            return 2 * sizes[0] + math.log(x.shape[op.axis]) if op.log else 1.0
         case ops.Normalize():
             return math.sqrt(math.prod(x.shape[axis] for axis in op.axes))
         case ops.Reduce(kind="sum"):
@@ -117,7 +130,7 @@ def probed(integer: Tensor, real: Tensor, sources: set[Tensor]) -> tuple[Array, 
     """Two ways to compute one tensor from the same `sources`, run on seeded random integers."""
     graph = _between(sources, [integer, real])
     random = np.random.default_rng(0)
-    count = min(-(-_PROBED_VALUES // real.size), _MOST_PROBES)
+    count = min(max(_PROBED_VALUES // real.size, _FEWEST_PROBES), _MOST_PROBES)
     runs = [run_graph(graph, [_probe(x, random) for x in graph.inputs]) for _ in range(count)]
     stored, reals = zip(*runs, strict=True)
     return np.array([Format.of(integer).quant.dequantize(x) for x in stored]), np.array(reals)
