@@ -2,6 +2,7 @@
 #ifndef ONNX2MCU_BASE_H
 #define ONNX2MCU_BASE_H
 
+#include <limits.h>
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -18,6 +19,9 @@
 typedef uint32_t __attribute__((may_alias)) o2m_word;
 typedef uint16_t __attribute__((may_alias)) o2m_half;
 
+#if INT_MAX < INT32_MAX
+#error "The generated code needs an int of 32 bits."
+#endif
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The packed weights need a little-endian core."
 #endif

@@ -167,3 +167,11 @@ def test_a_missing_source_is_bad_input(chain):
     folder.sources[1].unlink()
     with pytest.raises(InputError, match=r"net_weights\.c is missing"):
         verify(folder)
+
+
+def test_another_models_manifest_is_bad_input(chain, compiled):
+    g = OnnxGraph()
+    folder = compiled(g, g.Relu(g.input(1, 8)))
+    take_c(folder, chain(), "*.json")
+    with pytest.raises(InputError, match="does not describe"):
+        verify(open_folder(folder.path))

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from onnx2mcu.folder.manifest import WARNING
 from onnx2mcu.progress import Progress
 from onnx2mcu.text import printable
 
@@ -35,7 +36,8 @@ def complain(kind: str, message: str) -> None:
 
 def notices(messages: Iterable[str]) -> None:
     for message in messages:
-        complain("note", message)
+        warns = message.startswith(WARNING)
+        complain("warning" if warns else "note", message.removeprefix(WARNING))
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,8 @@
 from typing import NotRequired, TypedDict
 
 FORMAT = 1
+WARNING = "Warning: "
+"""How a notice starts if the user should act on it."""
 
 
 class TensorEntry(TypedDict):

@@ -1,6 +1,6 @@
 """Whether a model fits its chip, and what to do if it does not."""
 
-from onnx2mcu.folder.manifest import Manifest
+from onnx2mcu.folder.manifest import WARNING, Manifest
 from onnx2mcu.targets import APP_PARTITION, IDF_FLASH_ALLOWANCE, IDF_RAM_ALLOWANCE, Target
 
 
@@ -35,7 +35,7 @@ def fit_warnings(manifest: Manifest, target: Target) -> list[str]:
     if ram > target.static_ram - IDF_RAM_ALLOWANCE:
         verdict = "won't fit" if ram > target.static_ram else "may not fit beside ESP-IDF"
         warnings.append(
-            f"Warning: the model {verdict}: it needs {ram:,} bytes of internal RAM, and the "
+            f"{WARNING}The model {verdict}: it needs {ram:,} bytes of internal RAM, and the "
             f"{target.name} has {target.static_ram:,} for all static data. "
             f"Try {_ram_remedies(manifest, target)}."
         )
@@ -43,7 +43,7 @@ def fit_warnings(manifest: Manifest, target: Target) -> list[str]:
         verdict = "won't fit" if flash > APP_PARTITION else "may not fit beside ESP-IDF"
         remedies = [*_smaller_types(manifest), "the partition table that `onnx2mcu project` writes"]
         warnings.append(
-            f"Warning: the model {verdict}: it needs about {flash:,} bytes of flash, and the "
+            f"{WARNING}The model {verdict}: it needs about {flash:,} bytes of flash, and the "
             f"default app partition has {APP_PARTITION:,}. Use {' or '.join(remedies)}."
         )
     return warnings

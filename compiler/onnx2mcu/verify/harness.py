@@ -196,9 +196,32 @@ class Harness(Runner):
 def open_harness(folder: Folder, machine: Machine) -> Iterator[Harness]:
     for file in (*folder.sources, folder.path / f"{folder.name}.h"):
         require(file.is_file(), f"{file} is missing. Write it again with `onnx2mcu compile`.")
+    require(
+        _manifest_fits(folder),
+        f"{folder.name}.json in {folder.path} does not describe the model that is stored beside "
+        "it. Write the folder again with `onnx2mcu compile`.",
+    )
     machine.require_tools()
     with tempfile.TemporaryDirectory(prefix="onnx2mcu-") as work:
         yield Harness(folder, machine, Path(work))
+
+
+def _manifest_fits(folder: Folder) -> bool:
+    """The harness takes sizes and offsets from the manifest, and types from the stored graph."""
+    manifest, model, graph = folder.manifest, folder.model, folder.model.graph
+    tensors = [
+        *(graph.inputs[index] for index in model.public_inputs),
+        *(graph.outputs[index] for index in model.public_outputs),
+        *(graph.inputs[state.input] for state in model.states),
+    ]
+    try:
+        entries = [*manifest["inputs"], *manifest["outputs"], *manifest["states"]]
+        return [entry["bytes"] for entry in entries] == [x.nbytes for x in tensors] and all(
+            len(graph.nodes[layer["node"]].outputs) == len(layer["offsets"])
+            for layer in manifest["layers"]
+        )
+    except (LookupError, TypeError):
+        return False
 
 
 def _array(reply: Output, kind: Tensor | Port) -> Array:
