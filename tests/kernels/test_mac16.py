@@ -13,6 +13,8 @@ from onnx2mcu.targets import target_named
 from support.c import assert_c_matches, compile_graph
 from support.emulators import assert_same_on_emulator
 
+SAME = Window((3, 3), before=(1, 1), after=(1, 1))
+
 
 def layer(rng, shape, outputs, window, groups=1, types=(INT8, INT8, INT8), **choices):
     """Random weights, with a rescale that spreads ordinary sums over the output's range."""
@@ -100,3 +102,59 @@ def check_on_emulator(graph, path, flags=(), **options):
     samples = samples_for(graph)
     folder = compile_graph(graph, path, samples, target="esp32", **options)
     assert_same_on_emulator(folder, samples, flags)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_layers_on_the_host(seed):
+    graph = random_chains(seed)
+    assert_c_matches(graph, samples_for(graph), target="esp32")
+
+
+@pytest.mark.parametrize("seed", range(4, 8))
+def test_random_layers_on_the_emulator(seed, tmp_path):
+    check_on_emulator(random_chains(seed), tmp_path)
+
+
+@pytest.mark.parametrize("level", ["-O0", "-Og", "-Os", "-O3"])
+def test_optimisation_levels(level, tmp_path):
+    check_on_emulator(random_chains(8), tmp_path, (level,))
+
+
+def tall_chain(dtype):
+    """Tall enough that overlap and streaming save RAM."""
+    rng, builder = np.random.default_rng(9), Builder()
+    x, types = builder.input((1, 40, 9, 3), dtype), (dtype, INT8, dtype)
+    steps = [(16, SAME, 1), (16, SAME, 16), (24, Window(), 1), (24, SAME, 1), (2, Window(), 1)]
+    for outputs, window, groups in steps:
+        x = builder.add(layer(rng, x.shape, outputs, window, groups, types), x)
+    return builder.graph(x)
+
+
+@pytest.mark.parametrize("dtype", [INT8, INT16], ids=str)
+@pytest.mark.parametrize(("optimize", "sign"), [("speed", "In steps"), ("ram", "take turns")])
+def test_overlapped_and_streamed(optimize, sign, dtype, tmp_path):
+    graph = tall_chain(dtype)
+    assert_c_matches(graph, samples_for(graph), target="esp32", optimize=optimize)
+    check_on_emulator(graph, tmp_path, optimize=optimize)
+    assert sign in (tmp_path / "net.c").read_text()
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "window", "groups", "routine"),
+    [
+        ((1, 1, 1, 640), 128, Window(), 1, "dense"),
+        ((1, 25, 5, 64), 64, Window(), 1, "dots"),
+        ((1, 16, 16, 16), 16, SAME, 1, "dots"),
+        ((1, 25, 5, 64), 64, SAME, 64, "plane"),
+        ((1, 28, 28, 1), 8, SAME, 1, "plane"),
+    ],
+)
+def test_ordinary_layers_get_their_routine(shape, outputs, window, groups, routine):
+    builder = Builder()
+    x, conv = (
+        builder.input(shape, INT8),
+        layer(np.random.default_rng(0), shape, outputs, window, groups),
+    )
+    y = builder.add(conv, x)
+    kernel = mac16.select(Request(conv, (x,), (y,), target_named("esp32"), y.shape[1]))
+    assert list(kernel.routines) == [routine]

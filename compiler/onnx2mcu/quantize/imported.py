@@ -24,8 +24,11 @@ from onnx2mcu.quantize.integer.signs import distance, flipped, recast, signed_ty
 
 _MOST_NOISE = 0.5
 """The root mean square error, in steps, that formats of our choosing may cause at a Quantize."""
-_OUTPUT_ERROR = 1e-4
-"""The largest error of a float output that is computed in integers, relative to how it varies."""
+_OUTPUT_ERROR = 2e-4
+"""The largest error of a float output that is computed in integers, relative to how it varies.
+
+An interpolated int16 table is off by up to three steps, and that must pass.
+"""
 _LONGEST_FORMULA = 96
 
 

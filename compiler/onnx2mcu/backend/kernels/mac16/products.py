@@ -99,10 +99,7 @@ def _dense(conv: Conv, request: Request, strip: Strip, finish: Finish) -> Kernel
 def _dots(conv: Conv, request: Request, strip: Strip, finish: Finish, widening: Widening) -> Kernel:
     # Each dot product ends by loading the first word of weights for the next one.
     rows = np.roll(strip.arrange(finish.weights), -2, axis=1)
-    if widening == "none":
-        rows = rows.astype(INT16) << 8 * finish.scaled
-    else:
-        rows = _odd_bytes_first(rows)
+    rows = rows.astype(INT16) << 8 * finish.scaled if widening == "none" else _odd_bytes_first(rows)
     shape = {
         "length": strip.length,
         "pitch": strip.pitch,
