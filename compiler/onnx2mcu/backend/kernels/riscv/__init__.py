@@ -1,4 +1,4 @@
-"""Kernels for rv32imc. docs/kernels-portable.md describes them."""
+"""Kernels for rv32imc. docs/kernels.md describes them."""
 
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.kernels.riscv.pairs import paired

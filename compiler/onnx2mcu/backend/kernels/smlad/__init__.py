@@ -1,4 +1,4 @@
-"""Integer kernels for cores with ARM's DSP extension. docs/kernels-cortex-m4.md explains them."""
+"""Integer kernels for cores with ARM's DSP extension. docs/kernels.md explains them."""
 
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.kernels.smlad.conv import conv_kernel

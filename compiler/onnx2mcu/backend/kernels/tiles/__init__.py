@@ -1,4 +1,4 @@
-"""Register-tiled C99 for any core. docs/kernels-portable.md describes the kernels."""
+"""Register-tiled C99 for any core. docs/kernels.md describes the kernels."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
