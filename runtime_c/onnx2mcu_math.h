@@ -40,22 +40,6 @@ O2M_INLINE int32_t o2m_rescale_high(int32_t sum, int32_t multiplier, int shift, 
     return (o2m_high_word(sum, multiplier) + addend) >> shift;
 }
 
-/* Neither conversion has a float product next to a float sum, so no compiler can fuse them. */
-O2M_INLINE int32_t o2m_quantize(float x, float scale, int32_t zero_point, int32_t low, int32_t high)
-{
-    const float steps = x / scale;
-    if (isnan(steps)) {
-        return o2m_clamp(zero_point, low, high);
-    }
-    const float bounded = o2m_clamp_float(steps, -1048576.0f, 1048576.0f);
-    return o2m_clamp((int32_t)rintf(bounded) + zero_point, low, high);
-}
-
-O2M_INLINE float o2m_dequantize(int32_t stored, float scale, int32_t zero_point)
-{
-    return (float)(zero_point ? (int64_t)stored - zero_point : stored) * scale;
-}
-
 O2M_INLINE uint8_t o2m_equal_f32(float a, float b) { return a == b; }
 O2M_INLINE uint8_t o2m_less_f32(float a, float b) { return a < b; }
 O2M_INLINE uint8_t o2m_less_equal_f32(float a, float b) { return a <= b; }
@@ -145,5 +129,18 @@ O2M_INTEGER_FUNCTIONS(u8, uint8_t, uint32_t, 0, UINT8_MAX)
 O2M_INTEGER_FUNCTIONS(u16, uint16_t, uint32_t, 0, UINT16_MAX)
 O2M_INTEGER_FUNCTIONS(u32, uint32_t, uint32_t, 0, UINT32_MAX)
 O2M_INTEGER_FUNCTIONS(u64, uint64_t, uint64_t, 0, UINT64_MAX)
+
+/* Neither conversion has a float product next to a float sum, so no compiler can fuse them.
+ * A feature that varies little around a large value has a zero point far outside its type. */
+O2M_INLINE int32_t o2m_quantize(float x, float scale, int32_t zero_point, int32_t low, int32_t high)
+{
+    const int64_t steps = o2m_truncate_i32(rintf(x / scale));
+    return (int32_t)o2m_clamp64(steps + zero_point, low, high);
+}
+
+O2M_INLINE float o2m_dequantize(int32_t stored, float scale, int32_t zero_point)
+{
+    return (float)(zero_point ? (int64_t)stored - zero_point : stored) * scale;
+}
 
 #endif

@@ -97,3 +97,16 @@ def test_option_values_are_parsed():
     for bad in ("x", "x=1,0", "x=1,,2", "x=-1"):
         with pytest.raises(InputError, match="--input-shape"):
             arguments.input_shapes([bad])
+
+
+@pytest.mark.parametrize(("mode", "floor"), [("int8", 30), ("int16", 50)])
+def test_features_that_vary_little_around_large_values(tmp_path, mode, floor):
+    means, spreads = np.array([0, 91, -1013, 1e5, 3e9, 5]), np.array([1, 0.03, 1, 300, 0, 1e-2])
+    g = OnnxGraph()
+    x = g.input(1, 6, low=means - spreads, high=means + spreads)
+    scaled = g.Div(g.Sub(x, means), np.where(spreads > 0, spreads, 1e9))
+    model = g.save(tmp_path / "net.onnx", g.MatMul(scaled, g.weights(6, 4)))
+    g.save_samples(tmp_path / "samples.npz", 64)
+    data = g.save_samples(tmp_path / "test.npz", seed=2)
+    result = onnx2mcu.verify(compiled(model, quantize=mode), data, min_sqnr=floor)
+    assert result.passed and result.bit_exact, result.difference

@@ -26,6 +26,8 @@ _BALANCE = {INT8: 0.15, INT16: 0.5}
 _MOST_EASED = 4
 _WORTH_A_WEIGHT_BIT = 1.25
 """A step may grow by this factor if that halves the step of the weights that make it."""
+_FLOAT_STEP = 2.0**-24
+"""Of an offset. A float input shows nothing finer, and this keeps zero points within 32 bits."""
 _TINY = 1e-20
 
 
@@ -170,7 +172,8 @@ class Scales:
             np.maximum.at(reach[side], places, ends[side])
         if is_centred:
             self._offsets[numbers] = (reach[0] - reach[1]) / 2
-            reach[:] = reach.mean(0)
+            resolvable = np.abs(self._offsets[numbers]) * _FLOAT_STEP * _steps(dtype) / 2
+            reach[:] = np.maximum(reach.mean(0), resolvable)
         weights = weights + max(weights.max() * 1e-12, 1e-60)
         return _Demand(dtype, tails, weights, places, numbers, np.maximum(reach, 0))
 
