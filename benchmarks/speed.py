@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import onnx
 
+import folders
 import onnx2mcu
 from onnx2mcu.errors import InputError, Onnx2McuError
 from onnx2mcu.folder.stored import open_folder
@@ -34,33 +34,16 @@ class Case:
     targets: tuple[str, ...]
 
 
-def is_quantized(graph: onnx.GraphProto) -> bool:
-    marks = ("quantize", "qlinear", "integer")
-    return any(mark in node.op_type.lower() for node in graph.node for mark in marks)
-
-
-def open_shapes(graph: onnx.GraphProto, samples: Path) -> dict[str, tuple[int, ...]]:
-    """The samples' shape for each input with an open dimension other than the batch."""
-    shapes = {}
-    for value in graph.input:
-        dimensions = value.type.tensor_type.shape.dim
-        if samples.exists() and any(size.dim_value < 1 for size in dimensions[1:]):
-            with np.load(samples) as arrays:
-                if value.name in arrays:
-                    shapes[value.name] = (1, *arrays[value.name].shape[1:])[-len(dimensions) :]
-    return shapes
-
-
 def measure(case: Case, graph: onnx.GraphProto, target: str) -> Profile:
     samples = case.folder / "calib.npz"
-    quantize = None if case.numbers == "float" or is_quantized(graph) else case.numbers
+    quantize = None if case.numbers == "float" or folders.is_quantized(graph) else case.numbers
     options = onnx2mcu.Options(
         name="model",
         target=target,
         quantize=quantize,
         calibration=samples if quantize else None,
         optimize=case.optimize,
-        input_shapes=open_shapes(graph, samples),
+        input_shapes=folders.open_shapes(graph, samples),
     )
     with tempfile.TemporaryDirectory() as work:
         onnx2mcu.compile(case.folder / "model.onnx", Path(work, "model"), options)
@@ -72,8 +55,12 @@ def measure(case: Case, graph: onnx.GraphProto, target: str) -> Profile:
 
 def row(case: Case) -> tuple[bool, list[str]]:
     """Whether the case could be measured, and its cells."""
-    graph = onnx.load(case.folder / "model.onnx", load_external_data=False).graph
-    cells = [case.folder.name, "imported" if is_quantized(graph) else case.numbers, case.optimize]
+    graph = folders.graph_of(case.folder)
+    cells = [
+        case.folder.name,
+        "imported" if folders.is_quantized(graph) else case.numbers,
+        case.optimize,
+    ]
     try:
         results = [measure(case, graph, target) for target in case.targets]
     except Onnx2McuError as error:
@@ -89,8 +76,7 @@ def row(case: Case) -> tuple[bool, list[str]]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, help="a folder of model folders, or one model folder")
-    parser.add_argument("words", nargs="*", help="only the models whose name holds one of these")
+    folders.add_arguments(parser)
     parser.add_argument("--numbers", choices=("int8", "int16", "float"), default="int8")
     parser.add_argument("--target", choices=TARGETS, action="append", help="default: all")
     parser.add_argument("--optimize", choices=PLANS, action="append", help="default: both")
@@ -98,12 +84,7 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
-    files = [*arguments.models.glob("model.onnx"), *arguments.models.glob("*/model.onnx")]
-    folders = sorted(file.resolve().parent for file in files)
-    words = arguments.words or [""]
-    arguments.folders = [folder for folder in folders if any(w in folder.name for w in words)]
-    if not arguments.folders:
-        parser.error(f"{arguments.models} holds no such folder with a model.onnx")
+    arguments.folders = folders.chosen(parser, arguments)
     return arguments
 
 
