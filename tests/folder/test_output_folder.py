@@ -109,3 +109,15 @@ def test_default_names(file, name):
 def test_bad_names_are_refused(name):
     with pytest.raises(InputError, match="--name"):
         checked_name(name)
+
+
+@pytest.mark.parametrize("name", ["floats", "integers"])
+def test_folders_of_format_1_still_open(tmp_path, name):
+    """Between them they hold every operator of the IR. Never regenerate the archive."""
+    shutil.unpack_archive(Path(__file__).with_name("format1.zip"), tmp_path)
+    result = onnx2mcu.verify(tmp_path / name, min_sqnr=20)
+    assert result.passed and result.samples == 8, result.difference
+    assert (
+        f"components/onnx2mcu_{name}/{name}.c"
+        in onnx2mcu.project(tmp_path / name, tmp_path / "app").files
+    )

@@ -60,7 +60,11 @@ def test_if_takes_one_branch_and_sees_outer_names(front):
     x = g.input(3, 2)
     outer, is_three = g.Exp(x), g.Equal(g.Gather(g.Shape(x), 0), 3)
     taken = branch(helper.make_node("Mul", [outer, x], ["a"]))
-    y = g.If(is_three, then_branch=taken, else_branch=branch(helper.make_node("Atan", [x], ["b"])))
+    y = g.If(
+        is_three,
+        then_branch=taken,
+        else_branch=branch(helper.make_node("RandomNormalLike", [x], ["b"])),
+    )
     front.matches(g, y)
 
 

@@ -15,7 +15,8 @@ from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.types import BOOL, FLOAT, INT32, INT64, DType
 
 _SAME_NAME = (
-    "Abs Ceil Cos Equal Erf Exp Expm1 Floor Less Log Log1p Neg Not Round Sign Sin Sqrt And Or Xor"
+    "Abs Ceil Cos Equal Erf Exp Expm1 Floor Less Log Log1p Neg Not Round Sign Sin Sqrt And Or Xor "
+    "Acos Acosh Asin Asinh Atan"
 )
 _FORMULAS: Mapping[str, Callable[..., Expr]] = {
     **{name: partial(call, name.lower()) for name in _SAME_NAME.split()},
