@@ -56,10 +56,24 @@ O2M_INLINE float o2m_mod_f32(float a, float b)
     return rest == 0.0f ? copysignf(0.0f, b) : (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;
 }
 
+#if defined(__clang__) && defined(__XTENSA__)
+/* clang 22 crashes on x * 2 + 4096 and what it turns into that, unless the constant is hidden. */
+O2M_INLINE uint32_t o2m_hide_round_constant(uint32_t x)
+{
+    if (__builtin_constant_p(x) && x % 32 == 0 && x + 255 > 510) {
+        __asm__("" : "+r"(x));
+    }
+    return x;
+}
+#define O2M_TERM(U, x) ((U)(x) - (uint32_t)(x) + o2m_hide_round_constant((uint32_t)(x)))
+#else
+#define O2M_TERM(U, x) ((U)(x))
+#endif
+
 /* Integers wrap, by way of the unsigned type U. A division by zero gives zero. */
 #define O2M_INTEGER_FUNCTIONS(S, T, U, LEAST, MOST)                                       \
-    O2M_INLINE T o2m_add_##S(T a, T b) { return (T)((U)a + (U)b); }                       \
-    O2M_INLINE T o2m_sub_##S(T a, T b) { return (T)((U)a - (U)b); }                       \
+    O2M_INLINE T o2m_add_##S(T a, T b) { return (T)(O2M_TERM(U, a) + O2M_TERM(U, b)); }   \
+    O2M_INLINE T o2m_sub_##S(T a, T b) { return (T)(O2M_TERM(U, a) - O2M_TERM(U, b)); }   \
     O2M_INLINE T o2m_mul_##S(T a, T b) { return (T)((U)a * (U)b); }                       \
     O2M_INLINE T o2m_neg_##S(T a) { return (T)(0u - (U)a); }                              \
     O2M_INLINE T o2m_and_##S(T a, T b) { return a & b; }                                  \

@@ -6,8 +6,9 @@ import pytest
 from onnx2mcu.backend.c_syntax import c_number
 from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir.builder import Builder
-from onnx2mcu.ir.types import BOOL, DTYPES, FLOAT, INT64, limits
-from support.c import reference, run_in_c
+from onnx2mcu.ir.types import BOOL, DTYPES, FLOAT, INT32, INT64, limits
+from support.c import compile_graph, reference, run_in_c
+from support.emulators import assert_same_on_emulator
 
 
 def edge_values(dtype):
@@ -58,3 +59,16 @@ def test_functions_and_casts(dtype):
 )
 def test_numbers_are_spelled_exactly(value, dtype, text):
     assert c_number(value, dtype) == text
+
+
+@pytest.mark.parametrize("dtype", [INT32, INT64], ids=str)
+def test_scaled_sums_with_round_constants_build_for_xtensa(dtype, tmp_path):
+    builder, values = Builder(), edge_values(dtype)
+    x = builder.input(values.shape, dtype)
+    formulas = (
+        lambda x: ex.call("add", ex.call("mul", x, 2), 16384),
+        lambda x: ex.call("add", -32768, ex.call("shl", x, 3)),
+        lambda x: ex.call("mul", ex.call("sub", x, 288), 8),
+    )
+    graph = builder.graph(*(builder.map(formula, x) for formula in formulas))
+    assert_same_on_emulator(compile_graph(graph, tmp_path, [[values]], target="esp32"))

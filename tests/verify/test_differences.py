@@ -175,3 +175,12 @@ def test_another_models_manifest_is_bad_input(chain, compiled):
     take_c(folder, chain(), "*.json")
     with pytest.raises(InputError, match="does not describe"):
         verify(open_folder(folder.path))
+
+
+def test_a_compiler_that_crashes_on_the_model_is_no_difference(chain, tmp_path):
+    compiler = tmp_path / "fragile-cc"
+    crash = 'case "$*" in *net.c*) echo "internal compiler error" >&2; exit 4;; esac'
+    compiler.write_text(f'#!/bin/sh\n{crash}\nexec gcc "$@"\n')
+    compiler.chmod(0o755)
+    with pytest.raises(ToolError, match="fault of the compiler"):
+        verify(chain(), build=BuildOptions(compiler=str(compiler)))

@@ -182,10 +182,12 @@ class Harness(Runner):
 
     @contextmanager
     def _blaming_the_c(self) -> Iterator[None]:
-        """A failed build is the C's fault, unless the tools fail on an empty program too."""
+        """A failed build is the C's fault, unless a tool crashed or fails on an empty program."""
         try:
             yield
         except ToolFailed as error:
+            if error.is_crash:
+                raise
             probe = self._work / "probe.o"
             self.machine.compile(SUPPORT / "empty.c", probe)
             self.machine.link([probe], self._work / "probe.elf")

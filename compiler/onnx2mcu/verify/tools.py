@@ -9,13 +9,17 @@ from pathlib import Path
 from onnx2mcu.errors import ToolError
 from onnx2mcu.text import printable
 
+_CRASH_SIGNS = ("error in backend", "internal compiler error", "PLEASE submit a bug report")
+
 
 class ToolFailed(ToolError):
     def __init__(self, tool: str, diagnostics: str) -> None:
         lines = diagnostics.strip().splitlines() or ["it gave no reason"]
         telling = ("error", "undefined", "multiple definition")
         cause = next((line for line in lines if any(w in line.lower() for w in telling)), lines[-1])
-        super().__init__(f"{Path(tool).name} failed: {printable(cause.strip()[-200:])}")
+        self.is_crash = any(sign in diagnostics for sign in _CRASH_SIGNS)
+        advice = ". That is a fault of the compiler: try --cflags=-O1." * self.is_crash
+        super().__init__(f"{Path(tool).name} failed: {printable(cause.strip()[-200:])}{advice}")
         self.add_note(diagnostics[:4000])
 
 
