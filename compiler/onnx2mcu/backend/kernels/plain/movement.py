@@ -71,5 +71,7 @@ def resample(op: Resample, request: Request) -> Kernel:
         weights, bounds = narrowest(op.weights), limits(x.dtype)
         most = int(np.abs(op.weights).sum(1, INT64).max()) * (bounds[1] + 1) + (1 << op.shift)
         total = "int32_t" if most < 2**31 else "int64_t"
+        if op.weights.min() >= 0 and op.weights.sum(1, INT64).max() <= 1 << op.shift:
+            bounds = None  # An average cannot leave the range.
     constants = {"indices": narrowest(op.indices), "weights": weights}
     return Kernel("plain/resample", {**params, "total": total, "bounds": bounds}, constants)

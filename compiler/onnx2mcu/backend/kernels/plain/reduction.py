@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from onnx2mcu.backend.c_syntax import c_number
 from onnx2mcu.backend.expression import steps_of
 from onnx2mcu.backend.kernel import Kernel, Request
@@ -82,6 +80,10 @@ def normalize(op: Normalize, request: Request) -> Kernel:
     return Kernel("plain/normalize", params)
 
 
+def _largest_divisor(size: int, most: int) -> int:
+    return max(part for part in range(1, most + 1) if size % part == 0)
+
+
 def matmul(op: MatMul, request: Request) -> Kernel:
     (a, b), y = request.inputs, request.y
     factors = [ex.cast(ex.arg(i + 1, x.dtype), y.dtype) for i, x in enumerate((a, b))]
@@ -90,12 +92,15 @@ def matmul(op: MatMul, request: Request) -> Kernel:
         for factor, zero in zip(factors, op.zero_points, strict=True)
     )
     step = ex.call("add", ex.arg(0, y.dtype), ex.call("mul", left, right))
+    has_many_registers = request.target.isa == "rv32imc" and y.dtype.itemsize <= 4
+    wide = _largest_divisor(b.shape[-1], 4 if has_many_registers else 2)
     params = {
         "expression": steps_of(step),
         "batch": nest(y.shape[:-2], *(dense_strides(t.shape)[:-2] for t in (a, b, y))),
         "rows": a.shape[-2],
         "depth": a.shape[-1],
         "columns": b.shape[-1],
-        "together": int(np.gcd(b.shape[-1], 4)),
+        "wide": wide,
+        "tall": _largest_divisor(a.shape[-2], (12 if has_many_registers else 4) // wide),
     }
     return Kernel("plain/matmul", params)
