@@ -83,8 +83,8 @@ def _state_starts(model: Model, symbols: Symbols) -> list[str | None]:
 
 
 def _estimate_code(source: str) -> int:
-    """Bytes for each statement or instruction, as fitted to rv32imc builds at -O2."""
-    return 200 + 4 * source.count(";") + source.count("\\n")
+    """Fitted to builds at -O2 for the three emulated cores. It is often off by half."""
+    return 1000 + 2 * source.count(";") + 70 * source.count("for (")
 
 
 def write_c(model: Model, plan: Plan, selection: Selection, name: str, psram: bool) -> Sources:
