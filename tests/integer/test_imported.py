@@ -202,6 +202,17 @@ def test_last_steps_that_vary_little_beside_their_size_stay_float(tmp_path):
     assert g.gaps(model).max() <= 1e-3
 
 
+@pytest.mark.parametrize("dtype", [UINT8, INT16], ids=str)
+@pytest.mark.parametrize("name", ["quotient", "exponential"])
+def test_last_steps_whose_bound_dwarfs_their_values_stay_float(tmp_path, name, dtype):
+    g = Quantized(tmp_path, dtype)
+    y = g.qdq(g.conv(g.qdq(g.input(1, 4, 5, 5), 0.01), 0.01), 0.1)
+    last = g.Div(y, g.qdq(g.Add(g.Abs(y), 1.0), 0.03)) if name == "quotient" else g.Exp(y)
+    model = g.imported(last)
+    assert float_islands(model)
+    assert np.median(g.gaps(model)) <= 1e-6
+
+
 def test_a_layer_with_float_weights_is_a_named_island(tmp_path):
     g = Quantized(tmp_path)
     x = g.qdq(g.conv(g.qdq(g.input(1, 4, 5, 5), 0.01), 0.01), 0.03)

@@ -16,19 +16,13 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Node, Origin, Tensor
 from onnx2mcu.ir.model import Model, Port
-from onnx2mcu.ir.types import BOOL, FLOAT, Quant, limits
+from onnx2mcu.ir.types import BOOL, FLOAT, Quant
 from onnx2mcu.quantize import integer
 from onnx2mcu.quantize.integer import Format, regions
+from onnx2mcu.quantize.integer.probing import suits_format, suits_output
 from onnx2mcu.quantize.integer.ranged import numbered, read
 from onnx2mcu.quantize.integer.signs import distance, flipped, recast, signed_type
 
-_MOST_NOISE = 0.5
-"""The root mean square error, in steps, that formats of our choosing may cause at a Quantize."""
-_OUTPUT_ERROR = 2e-4
-"""The largest error of a float output that is computed in integers, relative to how it varies.
-
-An interpolated int16 table is off by up to three steps, and that must pass.
-"""
 _LONGEST_FORMULA = 96
 
 
@@ -112,10 +106,8 @@ class _Importer:
         held = self.held.get(x)
         if held and held.trust == _Trust.EXACT:
             return held.tensor
-        if held and self.has_layers:
-            got, want = regions.probed(held.tensor, self.same[x], self.sources)
-            if np.abs(got - want).max() <= _OUTPUT_ERROR * np.ptp(want, axis=0).max():
-                return held.tensor
+        if held and self.has_layers and suits_output(held.tensor, self.same[x], self.sources):
+            return held.tensor
         return self.same.get(x, x)
 
     def _state(self, x: Tensor, start: Tensor) -> Tensor:
@@ -181,19 +173,11 @@ class _Importer:
 
     def _quantized(self, x: Tensor, stated: Format) -> Tensor:
         held, real = self.held.get(x), self.same.get(x, x)
-        if held and (held.trust < _Trust.CHOSEN or self._is_close(held.tensor, real, stated)):
+        if held and (
+            held.trust < _Trust.CHOSEN or suits_format(held.tensor, real, self.sources, stated)
+        ):
             return integer.requantize(self.builder, held.tensor, stated)
         return self.builder.add(ops.Quantize(stated.quant, stated.dtype), real, quant=stated.quant)
-
-    def _is_close(self, held: Tensor, real: Tensor, stated: Format) -> bool:
-        scales, zeros = stated.scales(real.rank), stated.zeros(real.rank)
-        got, want = (
-            np.clip(values / scales + zeros, *limits(stated.dtype))
-            for values in regions.probed(held, real, self.sources)
-        )
-        # A step of int16 is too fine to hold int16 intermediates to: they get 14 bits.
-        allowed = _MOST_NOISE * (1 if stated.dtype.itemsize == 1 else 4)
-        return bool(np.sqrt(np.mean((got - want) ** 2)) <= allowed)
 
     def _add_in_integers(self, node: Node) -> None:
         if isinstance(node.op, ops.Elementwise):

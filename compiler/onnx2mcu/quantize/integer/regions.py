@@ -8,14 +8,11 @@ import numpy as np
 from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
-from onnx2mcu.ir.reference import run_graph
-from onnx2mcu.ir.types import FLOAT, INT32, Array, Quant
-from onnx2mcu.quantize.integer.elementwise import magnitude_of, probes
+from onnx2mcu.ir.types import FLOAT, INT32, Quant
+from onnx2mcu.quantize.integer.elementwise import magnitude_of
 from onnx2mcu.quantize.integer.formats import Format, NoIntegerForm
 from onnx2mcu.quantize.integer.signs import recast, signed_type
 
-_PROBED_VALUES = 4096
-_FEWEST_PROBES, _MOST_PROBES = 2, 32
 _SMALL_TENSOR = 1024
 
 Readers = Mapping[Tensor, Sequence[Node | None]]
@@ -124,36 +121,3 @@ def _magnitude(node: Node, inputs: Sequence[Tensor]) -> float:
 
 def _held_magnitude(x: Tensor) -> float:
     return Format.of(x).magnitude if x.data is None else float(np.abs(x.data).max(initial=0))
-
-
-def probed(integer: Tensor, real: Tensor, sources: set[Tensor]) -> tuple[Array, Array]:
-    """Two ways to compute one tensor from the same `sources`, run on seeded random integers."""
-    graph = _between(sources, [integer, real])
-    random = np.random.default_rng(0)
-    count = min(max(_PROBED_VALUES // real.size, _FEWEST_PROBES), _MOST_PROBES)
-    runs = [run_graph(graph, [_probe(x, random) for x in graph.inputs]) for _ in range(count)]
-    stored, reals = zip(*runs, strict=True)
-    return np.array([Format.of(integer).quant.dequantize(x) for x in stored]), np.array(reals)
-
-
-def _probe(x: Tensor, random: np.random.Generator) -> Array:
-    # A wide integer that is not quantized may be an index, and zero is always a valid one.
-    is_index = x.quant is None and x.dtype.itemsize > 2
-    return np.zeros(x.shape, x.dtype) if is_index else probes(x, x.shape, random)
-
-
-def _between(sources: set[Tensor], outputs: Sequence[Tensor]) -> Graph:
-    inputs: dict[Tensor, None] = {}
-    nodes: dict[Node, None] = {}
-    stack = [(x, False) for x in outputs]
-    while stack:
-        x, is_ready = stack.pop()
-        if x.data is not None or x.producer in nodes:
-            continue
-        if x in sources or x.producer is None:
-            inputs[x] = None
-        elif is_ready:
-            nodes[x.producer] = None
-        else:
-            stack += [(x, True), *((operand, False) for operand in x.producer.inputs)]
-    return Graph(tuple(inputs), tuple(nodes), tuple(outputs))
