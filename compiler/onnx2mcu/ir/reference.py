@@ -1,6 +1,6 @@
 """Runs a graph with numpy."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -40,10 +40,13 @@ def run_graph(
 
 
 def invoke_model(
-    model: Model, calls: Iterable[Sequence[Array]], observe: Observer | None = None
+    model: Model,
+    calls: Iterable[Sequence[Array]],
+    observe: Observer | None = None,
+    start: Mapping[int, Array] | None = None,
 ) -> Iterator[list[Array]]:
-    """NAME_invoke after a reset: public inputs to public outputs, as the arena holds them."""
-    held = {state.input: model.start_of(state) for state in model.states}
+    """NAME_invoke after a reset, or from `start`: public inputs to public outputs, as stored."""
+    held = {state.input: model.start_of(state) for state in model.states} | dict(start or {})
     for stored in calls:
         held.update(zip(model.public_inputs, stored, strict=True))
         outputs = run_graph(model.graph, [held[index] for index in sorted(held)], observe)

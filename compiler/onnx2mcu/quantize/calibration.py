@@ -16,6 +16,7 @@ from onnx2mcu.quantize.inputs import Grid, Levels, feature_axes
 from onnx2mcu.quantize.ranges import Extremes
 from onnx2mcu.quantize.sensitivity import Sensitivity
 from onnx2mcu.quantize.stacks import all_nodes, run_stacks, spent_after
+from onnx2mcu.quantize.states import Limits, Stream
 from onnx2mcu.quantize.ties import Ties, tie_gains
 
 _MOST_KEPT = 256
@@ -42,6 +43,8 @@ class Calibration:
     spans: Mapping[Tensor, Bounds]
     grids: Mapping[Tensor, Grid]
     sensitivity: Sensitivity
+    stream: Stream | None
+    """Set for a model with state and public outputs."""
 
     @property
     def distinct_groups(self) -> list[Group]:
@@ -73,12 +76,14 @@ def elements(graph: Graph) -> int:
     return max(count, 1)
 
 
-def _stacked(model: Model, samples: Samples, indices: Sequence[int]) -> list[Array]:
+def _stacked(model: Model, samples: Samples, indices: Sequence[int], limits: Limits) -> list[Array]:
     """As the float graph takes them."""
     stacks = [np.empty((len(indices), *x.shape), x.dtype) for x in model.graph.inputs]
     for row, index in enumerate(indices):
         for stack, port, value in zip(stacks, model.inputs, samples[index], strict=True):
             stack[row] = port.to_stored(value, stack.dtype)
+    for position, limit in limits.items():
+        np.clip(stacks[position], -limit, limit, out=stacks[position])
     return stacks
 
 
@@ -133,19 +138,30 @@ class _Survey:
         return {x: 1 / (total * energy or 1) for x, energy in self.energies.items()}
 
 
+def stream_of(model: Model, samples: Samples) -> Stream | None:
+    if not (model.states and model.public_outputs):
+        return None
+    return Stream(model, samples, _subset(model.graph, len(samples)))
+
+
 def calibrate(
-    model: Model, samples: Samples, floats: Collection[Node], progress: Progress
+    model: Model,
+    samples: Samples,
+    floats: Collection[Node],
+    progress: Progress,
+    stream: Stream | None,
+    limits: Limits,
 ) -> Calibration:
     graph, readers = model.graph, all_readers(model.graph)
     subset = _subset(graph, len(samples))
-    kept = _stacked(model, samples, subset)
+    kept = _stacked(model, samples, subset, limits)
     ties = tie_gains(model, feature_axes(model, kept, floats), floats)
     groups = find_groups(model, ties, readers)
     cells = {x: ties.numbers[x] for group in dict.fromkeys(groups.values()) for x in group.sources}
 
     survey = _Survey(graph, cells, readers)
     for batch in _batches(graph, len(samples), "Measuring ranges", progress):
-        run_stacks(graph, _stacked(model, samples, batch), survey.observe)
+        run_stacks(graph, _stacked(model, samples, batch, limits), survey.observe)
 
     sensitivity, shares = Sensitivity(cells), survey.shares(len(subset) / len(samples))
     for batch in _batches(graph, len(subset), "Weighing layers", progress):
@@ -159,5 +175,6 @@ def calibrate(
             spans[node.output] = min(lows), max(highs)
     grids = {x: grid for x, levels in survey.levels.items() if (grid := levels.grid())}
     return Calibration(
-        model, floats, readers, ties, groups, kept, survey.extremes, spans, grids, sensitivity
-    )
+        model, floats, readers, ties, groups, kept, survey.extremes, spans, grids, sensitivity,
+        stream,
+    )  # fmt: skip

@@ -12,12 +12,13 @@ from onnx2mcu.ir.graph import Node
 from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.progress import Progress, silent
-from onnx2mcu.quantize.calibration import Calibration, calibrate
+from onnx2mcu.quantize.calibration import Calibration, calibrate, stream_of
 from onnx2mcu.quantize.noise import LayerNoise
 from onnx2mcu.quantize.pins import pinned_nodes
 from onnx2mcu.quantize.precision import Planner, Precision
 from onnx2mcu.quantize.search import search
 from onnx2mcu.quantize.stacks import all_nodes
+from onnx2mcu.quantize.states import Limits
 from onnx2mcu.quantize.ties import float_tensors
 from onnx2mcu.quantize.trial import Trial, run_trial
 from onnx2mcu.text import printable
@@ -30,6 +31,8 @@ _CULPRIT = 10.0
 """A tensor is blamed if its noise alone comes within this many dB of a poor result."""
 _WORTHWHILE = 6.0
 """The dB that a remedy must gain."""
+_WORTH_A_LIMIT = 2.0
+"""The dB that a state must gain by saturating."""
 _MOST_NAMED = 6
 
 
@@ -89,12 +92,28 @@ class _Job:
         self, model: Model, samples: Samples, pins: Mapping[Node, str], progress: Progress
     ) -> None:
         self._model, self._samples, self._pins, self._progress = model, samples, pins, progress
+        self._stream = stream_of(model, samples)
         self.planner = self._planner(pins)
         self.notices: list[str] = []
 
     def _planner(self, pins: Mapping[Node, str]) -> Planner:
+        """With the limits on the state that give the least noise, if any clearly help."""
         floats = {node for node, kind in pins.items() if kind == "float"}
-        return Planner(calibrate(self._model, self._samples, floats, self._progress), pins)
+
+        def within(limits: Limits) -> Planner:
+            data = self._model, self._samples, floats, self._progress, self._stream
+            return Planner(calibrate(*data, limits), pins)
+
+        def sqnr(planner: Planner) -> float:
+            return run_trial(planner, planner.widest, "Sizing the state", self._progress).sqnr
+
+        best = within({})
+        if candidates := list(self._stream.candidate_limits() if self._stream else ()):
+            to_beat = sqnr(best) + _WORTH_A_LIMIT
+            for planner in map(within, candidates):
+                if (reached := sqnr(planner)) > to_beat:
+                    best, to_beat = planner, reached
+        return best
 
     def _trial(self, precision: Precision) -> Trial:
         return run_trial(self.planner, precision, "Quantizing", self._progress)

@@ -1,14 +1,14 @@
 """One integer model for one choice of precisions, with its measured noise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.model import Model, Port
-from onnx2mcu.ir.types import FLOAT, Array
+from onnx2mcu.ir.types import Array
 from onnx2mcu.progress import Progress
 from onnx2mcu.quantize.calibration import Calibration
 from onnx2mcu.quantize.emit import Emitter, Plan
@@ -64,19 +64,37 @@ def _ports(
     )
 
 
-def _output_energies(old: Model, new: Model, emitter: Emitter, count: int) -> Array:
+def _output_stacks(
+    known: Calibration, new: Model, emitter: Emitter
+) -> dict[int, tuple[Array, Array]]:
+    """By position, each judged output in the float model and in the integer one."""
+    old, count, stacks = known.model, len(known.kept[0]), {}
+    if known.stream is not None:
+        pairs = zip(known.stream.wanted, known.stream.outputs(new), strict=True)
+        return dict(zip(old.public_outputs, pairs, strict=True))
+    for index, (before, after) in enumerate(zip(old.graph.outputs, new.graph.outputs, strict=True)):
+        (reals,), (got,) = (
+            read(emitter.reals, [before], count),
+            read(emitter.stacks, [after], count),
+        )
+        if got.dtype != reals.dtype and (quant := new.outputs[index].quant):
+            got = np.stack([quant.dequantize(row) for row in got])
+        stacks[index] = reals, got
+    return stacks
+
+
+def _output_energies(stacks: Mapping[int, tuple[Array, Array]]) -> Array:
     """Over the float outputs, or over all if there is none."""
-    public = old.public_outputs or range(len(old.outputs))
-    chosen = [index for index in public if old.graph.outputs[index].dtype == FLOAT] or public
-    sums = np.zeros((len(chosen), count, 2))
-    for own, index in zip(sums, chosen, strict=True):
-        (reals,) = read(emitter.reals, [old.graph.outputs[index]], count)
-        (stored,) = read(emitter.stacks, [new.graph.outputs[index]], count)
-        quant = new.outputs[index].quant if stored.dtype != reals.dtype else None
-        for row in range(count):
-            got = quant.dequantize(stored[row]) if quant else stored[row]
-            own[row] = energies(np.asarray(reals[row], float), np.asarray(got, float))
-    return sums
+    chosen = [pair for pair in stacks.values() if pair[0].dtype.kind == "f"] or stacks.values()
+    return np.array(
+        [
+            [
+                energies(np.asarray(a, float), np.asarray(b, float))
+                for a, b in zip(*pair, strict=True)
+            ]
+            for pair in chosen
+        ]
+    )
 
 
 def run_trial(planner: Planner, precision: Precision, task: str, progress: Progress) -> Trial:
@@ -96,4 +114,4 @@ def run_trial(planner: Planner, precision: Precision, task: str, progress: Progr
         inputs=_ports(old.inputs, graph.inputs, new.inputs, scales),
         outputs=_ports(old.outputs, ends, new.outputs, scales),
     )
-    return Trial(model, emitter.noise, _output_energies(old, model, emitter, len(known.kept[0])))
+    return Trial(model, emitter.noise, _output_energies(_output_stacks(known, model, emitter)))
