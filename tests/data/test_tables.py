@@ -92,3 +92,9 @@ def test_several_inputs_take_columns_by_order_or_by_name(read, port):
 def test_doubtful_rows_are_refused_by_line(content, words, read):
     with pytest.raises(InputError, match=words):
         read(content)
+
+
+def test_a_notice_gives_the_order_in_which_named_columns_are_taken(read):
+    (notice,) = read(f"z,y,x\n{CLEAN}")[0].notices
+    assert notice.endswith("in the file's order: 'z', 'y', 'x'")
+    assert read(CLEAN)[0].notices == ()

@@ -175,6 +175,10 @@ def read_csv(path: Path, wanted: Wanted) -> Found:
     table = _locate(TextFile.open(path), found.notices)
     label = _label_position(table, wanted)
     ports, positions = _assign(table, wanted, label)
+    names = [table.name(position) for position in positions]
+    if len(names) > len(ports) and not any(map(is_value, names)) and all(names):
+        shown = ", ".join(map(quoted, names[:3])) + ", ..." * (len(names) > 3)
+        found.notices.append(f"The columns of {path} are taken in the file's order: {shown}")
     mark = table.file.decimal_mark(
         Row(row.line, [_cell(row.cells, position) for position in positions])
         for row in table.rows()
