@@ -161,3 +161,11 @@ def test_the_checker_catches_scratch_over_live_bytes():
     scratch = {**plan.scratch, graph.nodes[2]: plan.places[graph.nodes[0].output].offset}
     with pytest.raises(UnsafePlan, match="overwritten"):
         check_plan(replace(plan, scratch=scratch), with_scratch)
+
+
+def test_hundreds_of_live_tensors_are_placed_safely_and_dead_ones_reused():
+    builder = Builder()
+    x = builder.input((1, 2, 2, 3), FLOAT)
+    ends = [conv(builder, conv(builder, x, 5 + index % 3, 1), 2, 1) for index in range(400)]
+    plan = planned(builder.graph(*ends))
+    assert plan.size < 1.1 * sum(y.nbytes for y in ends)

@@ -1,7 +1,9 @@
 """Gives buffers their offsets. It sees only sizes, lifetimes and allowed overlaps."""
 
+from bisect import bisect_left, insort
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from heapq import heappop, heappush
 
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.plan import ARENA_ALIGN
@@ -25,6 +27,7 @@ Overlaps = Mapping[tuple[Buffer, Buffer], tuple[int, int]]
 Offsets = dict[Buffer, int]
 _Conflicts = Mapping[Buffer, list[tuple[Buffer, int, int]]]
 _SEARCH_ROUNDS = 10
+_MOST_NEIGHBOURS = 100
 
 
 def _conflicts(buffers: Sequence[Buffer], overlaps: Overlaps) -> _Conflicts:
@@ -80,8 +83,35 @@ _ORDERS: tuple[Callable[[Buffer], tuple[int, int]], ...] = (
 )
 
 
+def _is_crowded(buffers: Sequence[Buffer]) -> bool:
+    """So many live at once that work for each pair of them would be quadratic."""
+    lasts = sorted(buffer.last for buffer in buffers)
+    firsts = enumerate(sorted(buffer.first for buffer in buffers))
+    pairs = sum(earlier - bisect_left(lasts, first) for earlier, first in firsts)
+    return pairs > _MOST_NEIGHBOURS * len(buffers)
+
+
+def _recycle(buffers: Sequence[Buffer]) -> Offsets:
+    """Each buffer takes the smallest dead one's place that holds it, or else new bytes."""
+    offsets: Offsets = {}
+    taken: list[tuple[int, int, int]] = []
+    free: list[tuple[int, int]] = []
+    end = 0
+    for buffer in sorted(buffers, key=lambda buffer: buffer.first):
+        while taken and taken[0][0] < buffer.first:
+            insort(free, heappop(taken)[1:])
+        size = -(-buffer.size // ARENA_ALIGN) * ARENA_ALIGN
+        index = bisect_left(free, (size, 0))
+        size, offsets[buffer] = free.pop(index) if index < len(free) else (size, end)
+        end = max(end, offsets[buffer] + size)
+        heappush(taken, (buffer.last, size, offsets[buffer]))
+    return offsets
+
+
 def place(buffers: Sequence[Buffer], overlaps: Overlaps) -> Offsets:
     """The smallest of several greedy placements."""
+    if _is_crowded(buffers):
+        return _recycle(buffers)
     conflicts = _conflicts(buffers, overlaps)
     orders = [sorted(buffers, key=key) for key in _ORDERS]
     best = min((_fit(order, conflicts) for order in orders), key=arena_size)
