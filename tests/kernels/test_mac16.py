@@ -158,3 +158,10 @@ def test_ordinary_layers_get_their_routine(shape, outputs, window, groups, routi
     y = builder.add(conv, x)
     kernel = mac16.select(Request(conv, (x,), (y,), target_named("esp32"), y.shape[1]))
     assert list(kernel.routines) == [routine]
+
+
+def test_a_long_input_for_a_few_outputs_is_not_widened():
+    builder, shape = Builder(), (1, 1, 1, 4000)
+    x, conv = builder.input(shape, INT8), layer(np.random.default_rng(0), shape, 4, Window())
+    request = Request(conv, (x,), (builder.add(conv, x),), target_named("esp32"), 1)
+    assert mac16.select(request) is None

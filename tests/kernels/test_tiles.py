@@ -112,3 +112,20 @@ def test_infinity_spreads_no_further_than_its_windows():
 
 def test_the_last_tile_of_each_group_overlaps():
     assert tiled_channels(10, 2, 3).tolist() == [[0, 1, 2], [2, 3, 4], [5, 6, 7], [7, 8, 9]]
+
+
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("x_type", [INT8, INT16], ids=str)
+def test_wide_depthwise_layers_need_no_row_of_padding(x_type, optimize, tmp_path):
+    cases = Cases(9, x_type, INT8, is_usual=True)
+    x = cases.builder.input((1, 13, 60, 72), x_type)
+    for window in (
+        ops.Window((3, 3), before=(1, 1), after=(1, 1)),
+        ops.Window((5, 3), (2, 1), before=(4, 2), after=(3, 0)),
+        ops.Window((5, 5), (3, 2), before=(0, 2), after=(4, 2)),
+    ):
+        x = cases.conv(x, window, 72, 72)
+    folder, _ = checked(cases.builder.graph(x), cases.samples(), tmp_path, optimize=optimize)
+    assert {layer["kernel"] for layer in folder.manifest["layers"]} == {"tiles/depthwise"}
+    assert all(buffer["kind"] != "scratch" for buffer in folder.manifest["buffers"])
+    assert_same_on_emulator(folder)

@@ -169,3 +169,13 @@ def test_hundreds_of_live_tensors_are_placed_safely_and_dead_ones_reused():
     ends = [conv(builder, conv(builder, x, 5 + index % 3, 1), 2, 1) for index in range(400)]
     plan = planned(builder.graph(*ends))
     assert plan.size < 1.1 * sum(y.nbytes for y in ends)
+
+
+def test_a_transposed_input_and_channel_slices_are_streamed():
+    builder = Builder()
+    image = builder.input((1, 3, 48, 16), FLOAT)
+    x = conv(builder, builder.transpose(image, (0, 2, 3, 1)))
+    halves = [builder.add(Slice((0, 0, 0, at), (1, 1, 1, 2), (1, 48, 16, 4)), x) for at in (0, 1)]
+    graph = builder.graph(builder.add(Reduce("mean", (1, 2)), add(builder, *halves)))
+    assert planned(graph, least_ram=True).size < 1.25 * image.nbytes
+    assert_c_matches(graph, random_inputs(graph, 0, 2), optimize="ram")

@@ -5,7 +5,18 @@ no other rows, and the memory plan rests on that promise.
 """
 
 from onnx2mcu.ir.graph import Node, Tensor
-from onnx2mcu.ir.ops import Concat, Conv, Elementwise, FusedConv, MaxPool, MeanPool, Reduce, Window
+from onnx2mcu.ir.ops import (
+    Concat,
+    Conv,
+    Elementwise,
+    FusedConv,
+    MaxPool,
+    MeanPool,
+    Reduce,
+    Slice,
+    Transpose,
+    Window,
+)
 
 
 def height(tensor: Tensor) -> int:
@@ -28,12 +39,21 @@ def accumulates(node: Node) -> bool:
     return isinstance(node.op, Reduce) and 1 in node.op.axes and height(node.inputs[0]) > 1
 
 
+def _keeps_rows(node: Node) -> bool:
+    """Each row of its output comes from the same row of its inputs."""
+    match node.op:
+        case Concat(axis=axis):
+            return axis > 1
+        case Slice(steps=steps) if height(node.output) > 1:
+            return height(node.inputs[0]) == height(node.output) and steps[1] == 1
+    return isinstance(node.op, Elementwise)
+
+
 def work_rows(node: Node) -> int:
     """The rows of work that calls can share out: 1 if the node runs only as a whole."""
     if accumulates(node):
         return height(node.inputs[0])
-    keeps_rows = isinstance(node.op, Concat) and node.op.axis > 1
-    if keeps_rows or isinstance(node.op, Elementwise) or window_of(node):
+    if _keeps_rows(node) or isinstance(node.op, Transpose) or window_of(node):
         return height(node.output)
     return 1
 
@@ -41,7 +61,7 @@ def work_rows(node: Node) -> int:
 def rows_read(node: Node, position: int, first: int, last: int) -> range:
     """The rows of one input that rows [first, last) of the work need."""
     rows, work = height(node.inputs[position]), work_rows(node)
-    if work == 1:
+    if work == 1 or isinstance(node.op, Transpose):
         return range(rows)
     window = window_of(node)
     if window is None or position > 0:

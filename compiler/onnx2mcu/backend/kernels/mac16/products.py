@@ -22,6 +22,7 @@ _WHOLE_BYTES, _STREAMED_BYTES = 3328, 1280
 _FEW_PIXELS, _MOST_BYTES = 8, 6144
 """With fewer pixels, widening the weights costs so much that a strip may grow to this size."""
 _MOST_PIXELS = 64
+_FEW_OUTPUTS = 16
 _DENSE_PIXELS = 3
 """Up to so many pixels, it is quicker to take each weight from flash every time."""
 
@@ -132,6 +133,13 @@ def _best_finish(conv: Conv, request: Request) -> Finish | None:
     return next(filter(None, finishes), None)
 
 
+def _is_better_in_c(strip: Strip, request: Request, outputs: int, widening: Widening) -> bool:
+    """For a lone int8 pixel, C needs no scratch, and is about as fast in these cases."""
+    is_lone = request.x.dtype == INT8 and math.prod(request.y.shape[1:3]) == 1
+    is_lavish = strip.nbytes > _MOST_BYTES and outputs < _FEW_OUTPUTS
+    return is_lone and (widening == "exact" or is_lavish)
+
+
 def products(conv: Conv, request: Request) -> Kernel | None:
     finish = _best_finish(conv, request)
     if finish is None:
@@ -140,6 +148,8 @@ def products(conv: Conv, request: Request) -> Kernel | None:
     strips = [_filled(strip, request, _row_bytes(strip, widening)) for strip in choices]
     outputs = len(conv.weights) // conv.groups
     strip = min(strips, key=lambda strip: _cost(strip, outputs, widening))
+    if _is_better_in_c(strip, request, outputs, widening):
+        return None
     if widening == "scaled" and strip.pixels <= _DENSE_PIXELS:
         return _dense(conv, request, choices[0], finish)
     return _dots(conv, request, strip, finish, widening)

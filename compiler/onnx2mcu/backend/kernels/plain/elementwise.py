@@ -5,6 +5,7 @@ import math
 from onnx2mcu.backend.expression import steps_of
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.loops import around, dense_strides, nest
+from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.ops import Dequantize, Elementwise, Quantize
 from onnx2mcu.ir.rows import height
 from onnx2mcu.ir.types import FLOAT, INT32, Quant, Shape, limits
@@ -13,12 +14,15 @@ _WORTH_A_CALL = 128
 """Elements, over which the cost of a call is small."""
 
 
+def rows_worth_a_call(y: Tensor) -> int:
+    return -(-_WORTH_A_CALL * height(y) // y.size)
+
+
 def elementwise(op: Elementwise, request: Request) -> Kernel:
     y, expression = request.y, steps_of(op.expr)
     loops = nest(y.shape, *(dense_strides(x.shape) for x in (*request.inputs, y)))
     params = {"expression": expression, "nest": loops, "height": height(y)}
-    rows = -(-_WORTH_A_CALL * height(y) // y.size)
-    return Kernel("plain/elementwise", params, expression.tables, rows=rows)
+    return Kernel("plain/elementwise", params, expression.tables, rows=rows_worth_a_call(y))
 
 
 def _conversion(direction: str, quant: Quant, shape: Shape, bounds: tuple[int, int]) -> Kernel:

@@ -7,15 +7,24 @@ import numpy as np
 
 from onnx2mcu.backend.c_syntax import c_number, narrowest
 from onnx2mcu.backend.kernel import Kernel, Request
+from onnx2mcu.backend.kernels.plain.elementwise import rows_worth_a_call
 from onnx2mcu.backend.loops import around, dense_strides, nest
+from onnx2mcu.ir.graph import Node, Origin
 from onnx2mcu.ir.ops import Concat, Expand, Gather, Pad, Resample, Slice, Transpose
-from onnx2mcu.ir.rows import height
+from onnx2mcu.ir.rows import height, work_rows
 from onnx2mcu.ir.types import FLOAT, INT64, limits
 
 
 def _strided_read(request: Request, strides: Sequence[int], start: int = 0) -> Kernel:
-    loops = nest(request.y.shape, strides, dense_strides(request.y.shape))
-    return Kernel("plain/copy", {"nest": loops, "read_at": start, "write_at": 0, "fill": None})
+    y, rows = request.y, work_rows(Node(request.op, request.inputs, request.outputs, Origin("")))
+    params = {
+        "nest": nest(y.shape, strides, dense_strides(y.shape)),
+        "read_at": start,
+        "height": rows,
+        # Only a Transpose reads across its input's rows.
+        "row_step": strides[1] if rows > 1 and isinstance(request.op, Transpose) else None,
+    }
+    return Kernel("plain/copy", params, rows=rows_worth_a_call(y))
 
 
 def transpose(op: Transpose, request: Request) -> Kernel:
@@ -37,11 +46,10 @@ def pad(op: Pad, request: Request) -> Kernel:
     x, strides = request.x, dense_strides(request.y.shape)
     params = {
         "nest": nest(x.shape, dense_strides(x.shape), strides),
-        "read_at": 0,
         "write_at": int(np.dot(strides, op.before)),
         "fill": c_number(op.value, x.dtype),
     }
-    return Kernel("plain/copy", params)
+    return Kernel("plain/pad", params)
 
 
 def concat(op: Concat, request: Request) -> Kernel:

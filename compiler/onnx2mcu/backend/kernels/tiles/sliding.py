@@ -14,6 +14,8 @@ from onnx2mcu.ir.ops import Conv, Window
 
 _MOST_TAPS = 25
 _MOST_SPAN = 9
+_MOST_PADDING_BYTES = 2048
+"""A row of padding in scratch is a little faster than masking, up to this size."""
 _LOOP_PRODUCTS = 36
 """In the body of the loop. A row of up to twice as many is written out whole."""
 
@@ -82,13 +84,25 @@ def slides(conv: Conv, numbers: Numbers, request: Request) -> bool:
     )
 
 
+def _can_mask(window: Window, numbers: Numbers) -> bool:
+    """A row of padding can be any real row under weights of zero, if each window has a real row."""
+    is_touching = (
+        window.dilations[0] == 1 and max(window.before[0], window.after[0]) < window.size[0]
+    )
+    return is_touching and not numbers.arithmetic.is_float
+
+
 def sliding(conv: Conv, numbers: Numbers, request: Request) -> Kernel:
     window, (_, _, width, channels) = conv.window, request.x.shape
     row = _Row(window, width, request.y.shape[2])
     unroll, steady = max(1, _LOOP_PRODUCTS // math.prod(window.size)), row.steady()
     trips = len(steady) // unroll if len(steady) >= 2 * unroll else 0
     start, moved = steady.start if trips else row.outputs, trips * unroll
+    has_padding = bool(window.before[0] or window.after[0])
+    padding_row = has_padding * width * channels * request.x.dtype.itemsize
+    masks = padding_row > _MOST_PADDING_BYTES and _can_mask(window, numbers)
     slide = {
+        "masks": masks,
         "a": numbers.arithmetic,
         "window": window,
         "channels": channels,
@@ -100,12 +114,11 @@ def sliding(conv: Conv, numbers: Numbers, request: Request) -> Kernel:
         "trips": trips,
         "tail": [row.step(output, moved) for output in range(start + moved, row.outputs)],
     }
-    has_padding_row = bool(window.before[0] or window.after[0])
     return Kernel(
         "tiles/depthwise",
-        {"a": numbers.arithmetic, "window": window, "pad": conv.pad_value},
+        {"a": numbers.arithmetic, "window": window, "pad": conv.pad_value, "masks": masks},
         {"weights": numbers.weights.ravel(), **numbers.constants(np.arange(channels))},
         {"slide": Routine("tiles/slide", slide)},
         ("onnx2mcu_tiles.h",),
-        scratch=has_padding_row * width * channels * request.x.dtype.itemsize,
+        scratch=0 if masks else padding_row,
     )
