@@ -43,10 +43,14 @@ def compile(
     return result.manifest
 
 
-def inspect(model: StrPath, input_shapes: Mapping[str, Sequence[int]] | None = None) -> Inspection:
+def inspect(
+    model: StrPath,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: Mapping[str, float] | None = None,
+) -> Inspection:
     """What an ONNX file holds, with everything in it that cannot be compiled."""
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
-    return frontend.inspect(Path(model), shapes)
+    return frontend.inspect(Path(model), shapes, input_values)
 
 
 def verify(

@@ -29,6 +29,7 @@ class Options:
     min_sqnr: float | None = None
     pins: Mapping[str, str] = field(default_factory=dict)
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    input_values: Mapping[str, float] = field(default_factory=dict)
     optimize: Optimize = "speed"
     ram_limit: int | None = None
     states: Sequence[str | tuple[str, str]] = ()

@@ -43,7 +43,8 @@ def _quantized(
 
 
 def compile_model(path: Path, name: str, options: Options, progress: Progress) -> Output:
-    loaded = frontend.load(path, {key: tuple(dims) for key, dims in options.input_shapes.items()})
+    shapes = {key: tuple(dims) for key, dims in options.input_shapes.items()}
+    loaded = frontend.load(path, shapes, options.input_values)
     states = [state_names(state, loaded.model) for state in options.states]
     model = passes.with_states(loaded.model, states)
     if options.channels_last:

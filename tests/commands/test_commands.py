@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import onnx2mcu
 from onnx2mcu import InputError, Options
@@ -110,3 +111,42 @@ def test_features_that_vary_little_around_large_values(tmp_path, mode, floor):
     data = g.save_samples(tmp_path / "test.npz", seed=2)
     result = onnx2mcu.verify(compiled(model, quantize=mode), data, min_sqnr=floor)
     assert result.passed and result.bit_exact, result.difference
+
+
+def branching_on_a_rate(folder):
+    def branch(op):
+        result = helper.make_tensor_value_info(op, TensorProto.FLOAT, [1, 4])
+        return helper.make_graph([helper.make_node(op, ["x"], [op])], op, [], [result])
+
+    g = OnnxGraph()
+    g.input(1, 4, name="x")
+    is_wide = g.Equal(g.input(dtype=np.int64, name="rate"), 16000)
+    y = g.If(is_wide, then_branch=branch("Exp"), else_branch=branch("Neg"))
+    return g.save(folder / "net.onnx", y)
+
+
+@pytest.mark.parametrize(("rate", "function"), [(16000, "expf"), (8000, "o2m_neg_f32")])
+def test_a_fixed_input_decides_a_branch_and_leaves_the_arguments(tmp_path, rate, function):
+    model = branching_on_a_rate(tmp_path)
+    assert "--input-value" in onnx2mcu.inspect(model).unsupported[0]
+    values = arguments.input_values([f"rate={rate}"])
+    assert [port.name for port in onnx2mcu.inspect(model, None, values).inputs] == ["x"]
+    out = compiled(model, input_values=values)
+    assert function in (out / "net.c").read_text()
+    result = onnx2mcu.verify(out, min_sqnr=100)
+    assert result.passed, result.difference
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("rat=1", "the inputs are x, rate"),
+        ("rate=0.5", "int64, cannot hold 0.5"),
+        ("rate=nan", "cannot hold nan"),
+        ("x=1e39", "float32, cannot hold"),
+        ("rate=fast", "must be a number"),
+    ],
+)
+def test_a_bad_input_value_is_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        compiled(branching_on_a_rate(tmp_path), input_values=arguments.input_values([text]))

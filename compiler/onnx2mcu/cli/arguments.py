@@ -21,6 +21,10 @@ InputShapes = Annotated[
     list[str] | None,
     Option("--input-shape", metavar="NAME=1,3,96,96", help="Fix open dimensions. Repeatable."),
 ]
+InputValues = Annotated[
+    list[str] | None,
+    Option("--input-value", metavar="NAME=16000", help="Make an input a constant. Repeatable."),
+]
 Resize = Annotated[
     str, Option(metavar="stretch|crop|pad|none", help="How to fit them.", rich_help_panel=_IMAGES)
 ]
@@ -94,6 +98,19 @@ def input_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
         )
         shapes[name] = tuple(map(int, sizes))
     return shapes
+
+
+def input_values(texts: Sequence[str] | None) -> dict[str, float]:
+    values = {}
+    for name, text in assignments("--input-value", "NAME=16000", texts).items():
+        try:
+            # A float would round an int64.
+            values[name] = int(text) if text.lstrip("-").isdecimal() else float(text)
+        except ValueError:
+            raise InputError(
+                f"--input-value for {name!r} must be a number, not {text!r}."
+            ) from None
+    return values
 
 
 def serial_port(name: str | None, baud: int, timeout: float | None) -> SerialPort | None:

@@ -53,6 +53,7 @@ def compile_command(
     name: Annotated[str | None, Option(help="Prefix of files and C symbols.")] = None,
     target: Annotated[str, Option(help=f"One of: {', '.join(TARGETS)}.")] = "portable",
     input_shape: args.InputShapes = None,
+    input_value: args.InputValues = None,
     quantize: Annotated[
         Quantize | None,
         Option(help="Without it, the model keeps its types.", rich_help_panel=_TYPES),
@@ -113,6 +114,7 @@ def compile_command(
         min_sqnr=min_sqnr,
         pins=args.assignments("--pin", "LAYER=TYPE", pin),
         input_shapes=args.input_shapes(input_shape),
+        input_values=args.input_values(input_value),
         optimize=optimize,
         ram_limit=None if ram_limit is None else parse_size(ram_limit),
         states=state or (),
@@ -164,10 +166,13 @@ def verify_command(
 
 @app.command("inspect")
 def inspect_command(
-    model: args.ModelFile, input_shape: args.InputShapes = None, as_json: args.AsJson = False
+    model: args.ModelFile,
+    input_shape: args.InputShapes = None,
+    input_value: args.InputValues = None,
+    as_json: args.AsJson = False,
 ) -> None:
     """List a model's inputs, outputs and layers, and everything in it that is unsupported."""
-    found = api.inspect(model, args.input_shapes(input_shape))
+    found = api.inspect(model, args.input_shapes(input_shape), args.input_values(input_value))
     print_json(asdict(found)) if as_json else results.show_inspection(found)
 
 

@@ -8,6 +8,7 @@ import onnx
 
 from onnx2mcu.frontend import ports, protos
 from onnx2mcu.frontend.files import read_model
+from onnx2mcu.frontend.fixed_inputs import fix_inputs
 from onnx2mcu.frontend.lowering import lower_model
 from onnx2mcu.frontend.walk import Step
 from onnx2mcu.ir.model import Port
@@ -46,10 +47,12 @@ class Inspection:
     notices: list[str]
 
 
-def inspect(path: Path, input_shapes: Mapping[str, Shape]) -> Inspection:
-    """Raises InputError only for a file that cannot be read as ONNX."""
+def inspect(
+    path: Path, input_shapes: Mapping[str, Shape], input_values: Mapping[str, float] | None = None
+) -> Inspection:
+    """Raises InputError only for a file that cannot be read as ONNX, or a bad input value."""
     proto, _ = read_model(path)
-    outcome = lower_model(proto, input_shapes)
+    outcome = lower_model(proto, fix_inputs(proto, input_values or {}, input_shapes))
     parameters = {tensor for step in outcome.steps for tensor in step.parameters}
     return Inspection(
         inputs=list(map(_port, ports.true_inputs(proto.graph), outcome.inputs)),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnx2mcu.errors import InputError
 from onnx2mcu.frontend.files import read_model
+from onnx2mcu.frontend.fixed_inputs import fix_inputs
 from onnx2mcu.frontend.lowering import lower_model
 from onnx2mcu.ir.model import Model
 from onnx2mcu.ir.types import Shape
@@ -18,11 +19,16 @@ _MOST_SHOWN = 40
 class Loaded:
     model: Model
     onnx: bytes
-    """The file as it was, but for external weights, which are put inline."""
+    """The file as it was, but for external weights and fixed inputs, which are put inline."""
 
 
-def load(path: Path, input_shapes: Mapping[str, Shape]) -> Loaded:
+def load(
+    path: Path, input_shapes: Mapping[str, Shape], input_values: Mapping[str, float] | None = None
+) -> Loaded:
     proto, data = read_model(path)
+    if input_values:
+        input_shapes = fix_inputs(proto, input_values, input_shapes)
+        data = proto.SerializeToString()
     outcome = lower_model(proto, input_shapes)
     if outcome.model is not None:
         return Loaded(outcome.model, data)

@@ -115,7 +115,8 @@ class OnnxNode:
         if data is None:
             raise NotConstant(
                 f"{what} (input {position}) must be a constant, known at compile time, but it "
-                "depends on the model's input values. Export it as a fixed value"
+                "depends on the model's input values. Export it as a fixed value, or fix that "
+                "input with --input-value NAME=NUMBER"
             )
         return data
 
