@@ -150,3 +150,20 @@ def test_a_fixed_input_decides_a_branch_and_leaves_the_arguments(tmp_path, rate,
 def test_a_bad_input_value_is_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         compiled(branching_on_a_rate(tmp_path), input_values=arguments.input_values([text]))
+
+
+@pytest.mark.parametrize("mode", ["int8", "int16"])
+def test_quantizing_the_rest_of_a_partly_quantized_model_leaves_no_float(tmp_path, mode):
+    g, terms = OnnxGraph(), (np.float32(0.01), np.uint8(120))
+
+    def rounded(x):
+        return g.DequantizeLinear(g.QuantizeLinear(x, *terms), *terms)
+
+    hidden = rounded(g.Tanh(g.MatMul(rounded(g.input(1, 16)), g.weights(16, 16))))
+    weights = g.DequantizeLinear(g.rng.integers(-99, 99, (16, 4), np.int8), np.float32(0.003))
+    model = g.save(tmp_path / "net.onnx", rounded(g.MatMul(hidden, weights)))
+    g.save_samples(tmp_path / "samples.npz", 64)
+    out = compiled(model, quantize=mode)
+    assert "in float" not in str(json.loads((out / "net.json").read_text())["notices"])
+    result = onnx2mcu.verify(out, g.save_samples(tmp_path / "test.npz", seed=2), min_sqnr=28)
+    assert result.passed and result.bit_exact, result.difference

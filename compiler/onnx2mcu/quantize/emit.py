@@ -12,11 +12,18 @@ from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder, constant
 from onnx2mcu.ir.graph import Graph, Node, Tensor
-from onnx2mcu.ir.types import FLOAT, Array, limits
+from onnx2mcu.ir.types import FLOAT, INT8, INT16, Array, limits
 from onnx2mcu.quantize.algebra import as_line, is_function_of_one, is_proportional, variables
 from onnx2mcu.quantize.bounds import UNBOUNDED, without_masks
 from onnx2mcu.quantize.calibration import Calibration
-from onnx2mcu.quantize.integer import integer_conv, keeps_format, lower, lower_top_k, requantize
+from onnx2mcu.quantize.integer import (
+    Format,
+    integer_conv,
+    keeps_format,
+    lower,
+    lower_top_k,
+    requantize,
+)
 from onnx2mcu.quantize.layers import Weights, equalized_conv, fit
 from onnx2mcu.quantize.noise import LayerNoise, decibels, energies
 from onnx2mcu.quantize.scales import Scales
@@ -56,6 +63,15 @@ def _equalized(node: Node, scales: Scales) -> Node:
     if gain != 1:
         expr = ex.call("mul", expr, 1 / gain.item())
     return replace(node, op=ops.Elementwise(expr))
+
+
+def _stated_format(node: Node) -> Format | None:
+    """Of a conversion at the edge of a part that the model itself has in integers."""
+    if not isinstance(node.op, ops.Quantize | ops.Dequantize):
+        return None
+    stored = node.output if isinstance(node.op, ops.Quantize) else node.inputs[0]
+    is_labelled = stored.quant is not None and stored.quant.same_as(node.op.quant)
+    return Format.of(stored) if is_labelled and stored.dtype in (INT8, INT16) else None
 
 
 class Emitter:
@@ -144,6 +160,9 @@ class Emitter:
         if isinstance(node.op, ops.Scan):
             return self._scan(node, node.op, inputs)
         target = self._scales.format(next(x for x in (output, *node.inputs) if self._is_planned(x)))
+        if stated := _stated_format(node):
+            is_quantize = isinstance(node.op, ops.Quantize)
+            return [requantize(builder, inputs[0], stated if is_quantize else target)]
         if isinstance(node.op, ops.TopK):
             values, positions = lower_top_k(builder, node.op, inputs[0])
             return requantize(builder, values, target), positions

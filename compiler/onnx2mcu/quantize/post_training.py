@@ -10,7 +10,6 @@ from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Node
 from onnx2mcu.ir.model import Model, Samples
-from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.progress import Progress, silent
 from onnx2mcu.quantize.calibration import Calibration, calibrate, stream_of
 from onnx2mcu.quantize.noise import LayerNoise
@@ -66,9 +65,8 @@ def _why_not(model: Model) -> str | None:
 
 
 def _notices(known: Calibration, model: Model) -> list[str]:
-    notices, graph = [], known.model.graph
-    ports = zip(model.inputs + model.outputs, graph.inputs + graph.outputs, strict=True)
-    if plain := _listed(port.name for port, x in ports if x.dtype != FLOAT):
+    notices = []
+    if plain := _listed(x.name for x in model.inputs + model.outputs if x.dtype.kind != "f"):
         notices.append(f"These are not floats, and keep their own types: {plain}.")
     notices += [
         f"The features of input '{printable(port.name)}' have unlike ranges, so each index of "

@@ -13,7 +13,7 @@ Limits = Mapping[int, float]
 
 _ORDINARY = 0.9
 """The quantile of a state's magnitudes that stands for its ordinary values."""
-_LEAST_ROOM = 4
+_LEAST_ROOM = 2
 _STRIDE = 4
 _MOST_CANDIDATES = 5
 
@@ -24,12 +24,10 @@ class Stream:
     def __init__(self, model: Model, samples: Samples, subset: Sequence[int]) -> None:
         rows = [samples[index] for index in subset]
         self._states = {s.input: np.stack([row[s.input] for row in rows]) for s in model.states}
+        self._floats = [i for i in self._states if model.graph.inputs[i].dtype == FLOAT]
         # The largest state is the one that a limit can harm.
-        self._start = np.argmax(
-            sum(
-                np.abs(x.astype(float)).reshape(len(rows), -1).max(1) for x in self._states.values()
-            )
-        )
+        peaks = (np.abs(self._states[i]).reshape(len(rows), -1).max(1) for i in self._floats)
+        self._start = np.argmax(sum(peaks))
         firsts = map(samples.__getitem__, range(len(subset)))
         self._frames = [[row[index] for index in model.public_inputs] for row in firsts]
         self.wanted = self.outputs(model)
@@ -50,7 +48,7 @@ class Stream:
         Some cells of an LSTM only count up. Their tanh is long saturated, and a range that held
         them would leave the other cells too few bits.
         """
-        sizes = {index: np.abs(x) for index, x in self._states.items() if x.dtype.kind == "f"}
+        sizes = {index: np.abs(self._states[index]) for index in self._floats}
         floors = {
             index: _LEAST_ROOM * float(np.quantile(x[x > 0].astype(FLOAT), _ORDINARY))
             for index, x in sizes.items()
@@ -58,7 +56,7 @@ class Stream:
         }
         limits = {index: float(sizes[index].max()) for index in floors}
         for _ in range(_MOST_CANDIDATES):
-            tighter = {i: x / _STRIDE for i, x in limits.items() if x / _STRIDE >= floors[i] / 2}
+            tighter = {i: x / _STRIDE for i, x in limits.items() if x / _STRIDE >= floors[i]}
             if not tighter:
                 return
             limits = limits | tighter

@@ -73,10 +73,8 @@ def _output_stacks(
         pairs = zip(known.stream.wanted, known.stream.outputs(new), strict=True)
         return dict(zip(old.public_outputs, pairs, strict=True))
     for index, (before, after) in enumerate(zip(old.graph.outputs, new.graph.outputs, strict=True)):
-        (reals,), (got,) = (
-            read(emitter.reals, [before], count),
-            read(emitter.stacks, [after], count),
-        )
+        (reals,) = read(emitter.reals, [before], count)
+        (got,) = read(emitter.stacks, [after], count)
         if got.dtype != reals.dtype and (quant := new.outputs[index].quant):
             got = np.stack([quant.dequantize(row) for row in got])
         stacks[index] = reals, got
@@ -86,15 +84,11 @@ def _output_stacks(
 def _output_energies(stacks: Mapping[int, tuple[Array, Array]]) -> Array:
     """Over the float outputs, or over all if there is none."""
     chosen = [pair for pair in stacks.values() if pair[0].dtype.kind == "f"] or stacks.values()
-    return np.array(
-        [
-            [
-                energies(np.asarray(a, float), np.asarray(b, float))
-                for a, b in zip(*pair, strict=True)
-            ]
-            for pair in chosen
-        ]
-    )
+
+    def of_sample(real: Array, got: Array) -> Array:
+        return energies(np.asarray(real, float), np.asarray(got, float))
+
+    return np.array([list(map(of_sample, *pair)) for pair in chosen])
 
 
 def run_trial(planner: Planner, precision: Precision, task: str, progress: Progress) -> Trial:
