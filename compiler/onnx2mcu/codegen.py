@@ -9,11 +9,11 @@ from onnx2mcu.firmware import build_files
 from onnx2mcu.folder import stored
 from onnx2mcu.folder.manifest import FORMAT, Manifest
 from onnx2mcu.ir.model import Model, Samples
-from onnx2mcu.memory import check_plan, plan_memory
 from onnx2mcu.options import Options
 from onnx2mcu.report import describe
 from onnx2mcu.report.fit import fit_warnings
 from onnx2mcu.report.html import report_html
+from onnx2mcu.schedule.memory import check_plan, plan_memory
 from onnx2mcu.targets import target_named
 
 

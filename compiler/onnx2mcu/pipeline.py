@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnx2mcu import frontend, passes, quantize
-from onnx2mcu.calibration import KEPT_SAMPLES, few_to_store, public_samples, samples_for_all_ports
 from onnx2mcu.codegen import Output, generate
 from onnx2mcu.data import load_samples, noise_samples
 from onnx2mcu.ir.model import Model, Samples
@@ -13,6 +12,7 @@ from onnx2mcu.ir.types import INT8, INT16
 from onnx2mcu.options import Options, state_names
 from onnx2mcu.progress import Progress
 from onnx2mcu.report.describe import Noise
+from onnx2mcu.samples import KEPT_SAMPLES, few_to_store, public_samples, samples_for_all_ports
 
 
 def _noted(model: Model, *notices: str) -> Model:

@@ -11,7 +11,7 @@ import pytest
 
 from onnx2mcu import frontend
 from onnx2mcu.errors import InputError
-from onnx2mcu.frontend import files
+from onnx2mcu.frontend.onnx import files
 from support.onnx_graphs import OnnxGraph
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"

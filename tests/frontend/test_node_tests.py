@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from onnx2mcu import frontend, passes
-from onnx2mcu.frontend.ops import OPERATORS
+from onnx2mcu.frontend.onnx.ops import OPERATORS
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.reference import run_model, stored_inputs
 from onnx2mcu.ir.types import DTYPES

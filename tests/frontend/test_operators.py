@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from onnx2mcu.frontend.table import operator_table
+from onnx2mcu.frontend.onnx.table import operator_table
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.ops.movement import IndexOutOfRange
 from onnx2mcu.ir.reference import run_model

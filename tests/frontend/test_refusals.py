@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from onnx2mcu.frontend import limits
+from onnx2mcu.frontend.onnx import limits
 from support.onnx_graphs import OnnxGraph
 
 NAN, INF, HUGE = float("nan"), float("inf"), 1 << 40

@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnx2mcu import frontend
-from onnx2mcu.frontend import simplify
+from onnx2mcu.frontend.onnx import simplify
 from onnx2mcu.ir.reference import run_model
 from support.onnx_graphs import OnnxGraph
 from support.shared import shared_model

@@ -10,7 +10,7 @@ from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Graph
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, Quant, limits
-from onnx2mcu.quantize.integer import Format, lower
+from onnx2mcu.lowering import Format, lower
 
 STYLES = ["exponent", "free", "channels"]
 DTYPES = [INT8, INT16]

@@ -8,7 +8,7 @@ from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.ops import Conv, Window
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, Quant, limits
-from onnx2mcu.quantize.integer import Format, integer_conv
+from onnx2mcu.lowering import Format, integer_conv
 
 PADDED = Window((3, 3), before=(1, 2), after=(1, 0))
 

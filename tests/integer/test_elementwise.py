@@ -7,7 +7,7 @@ from onnx2mcu.ir.builder import Builder, constant
 from onnx2mcu.ir.expr import call, clamp, where
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, INT64, Quant
-from onnx2mcu.quantize.integer import Format, requantize
+from onnx2mcu.lowering import Format, requantize
 
 every_format = pytest.mark.parametrize(
     ("dtype", "style"), [(dtype, style) for dtype in DTYPES for style in STYLES], ids=str

@@ -8,7 +8,7 @@ from onnx2mcu import frontend, passes
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.reference import run_model
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, UINT8, UINT16
-from onnx2mcu.quantize.imported import import_quantized
+from onnx2mcu.quantize.imported.importer import import_quantized
 from onnx2mcu.quantize.islands import float_islands
 from support.onnx_graphs import OnnxGraph, run_onnx
 

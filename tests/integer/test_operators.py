@@ -6,7 +6,7 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder, constant
 from onnx2mcu.ir.ops import Window
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, Quant
-from onnx2mcu.quantize.integer import Format, keeps_format
+from onnx2mcu.lowering import Format, keeps_format
 
 every_format = pytest.mark.parametrize(
     ("dtype", "style"), [(dtype, style) for dtype in DTYPES for style in STYLES], ids=str

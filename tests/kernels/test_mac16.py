@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from onnx2mcu.backend.isa import mac16
 from onnx2mcu.backend.kernel import Request
-from onnx2mcu.backend.kernels import mac16
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.ops import Conv, Window

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from onnx2mcu.backend.isa import smlad
+from onnx2mcu.backend.isa.smlad.finish import Clamp
 from onnx2mcu.backend.kernel import Request
-from onnx2mcu.backend.kernels import smlad
-from onnx2mcu.backend.kernels.smlad.finish import Clamp
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.ops import Conv, MaxPool, Reduce, Window

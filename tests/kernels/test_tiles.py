@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from kernels.tile_cases import Cases
-from onnx2mcu.backend.kernels.tiles.arithmetic import numbers_of
-from onnx2mcu.backend.kernels.tiles.layout import tiled_channels
+from onnx2mcu.backend.isa.scalar.arithmetic import numbers_of
+from onnx2mcu.backend.isa.scalar.layout import tiled_channels
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale

@@ -11,8 +11,8 @@ from onnx2mcu.ir.graph import Origin
 from onnx2mcu.ir.ops import Concat, Conv, Expand, Reduce, Slice, Softmax, Window
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import FLOAT
-from onnx2mcu.memory import check_plan, plan_memory
-from onnx2mcu.memory.checker import UnsafePlan
+from onnx2mcu.schedule.memory import check_plan, plan_memory
+from onnx2mcu.schedule.memory.checker import UnsafePlan
 from onnx2mcu.targets import TARGETS
 from support.c import assert_c_matches, run_in_c
 from support.random_graphs import float_graph, integer_network, random_inputs

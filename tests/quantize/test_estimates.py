@@ -7,9 +7,9 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.passes import prepare
-from onnx2mcu.quantize.ranges import Extremes, Tails
+from onnx2mcu.quantize.calibrated.ranges import Extremes, Tails
+from onnx2mcu.quantize.calibrated.sensitivity import Sensitivity
 from onnx2mcu.quantize.rounding import Room, best_rounding, least_steps, nearest
-from onnx2mcu.quantize.sensitivity import Sensitivity
 from onnx2mcu.quantize.stacks import run_stacks
 from quantize.quantizing import Net, classifier, normal, recurrent
 from support.random_graphs import float_graph, random_inputs

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from onnx2mcu.calibration import samples_for_all_ports
 from onnx2mcu.data import Dataset
 from onnx2mcu.ir.builder import constant
 from onnx2mcu.ir.model import State
 from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.quantize import quantize
+from onnx2mcu.samples import samples_for_all_ports
 from quantize.quantizing import Net, normal, sqnr
 
 

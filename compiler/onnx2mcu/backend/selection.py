@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from onnx2mcu.backend import plain
+from onnx2mcu.backend.isa import mac16, riscv, scalar, smlad
 from onnx2mcu.backend.kernel import Kernel, Request, Selector
-from onnx2mcu.backend.kernels import mac16, plain, riscv, smlad, tiles
 from onnx2mcu.ir.graph import Node
 from onnx2mcu.ir.ops import FusedConv
 from onnx2mcu.ir.plan import Needs
@@ -14,7 +15,7 @@ FAMILIES: Mapping[str, Selector] = {
     "mac16": mac16.select,
     "riscv": riscv.select,
     "smlad": smlad.select,
-    "tiles": tiles.select,
+    "tiles": scalar.select,
 }
 
 

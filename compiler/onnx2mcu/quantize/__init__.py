@@ -1,10 +1,10 @@
 """Float graphs as integer graphs. docs/quantization.md describes the method."""
 
-from onnx2mcu.quantize.imported import import_quantized
+from onnx2mcu.quantize.calibrated.pins import PIN_TYPES
+from onnx2mcu.quantize.calibrated.post_training import Mode, Quantized, quantize
+from onnx2mcu.quantize.imported.importer import import_quantized
 from onnx2mcu.quantize.islands import float_islands
 from onnx2mcu.quantize.noise import LayerNoise
-from onnx2mcu.quantize.pins import PIN_TYPES
-from onnx2mcu.quantize.post_training import Mode, Quantized, quantize
 from onnx2mcu.quantize.weights_only import quantize_weights
 
 __all__ = [

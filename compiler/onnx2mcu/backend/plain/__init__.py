@@ -1,0 +1,36 @@
+"""Simple loops for every operator, type and shape: what runs where no family has better."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from onnx2mcu.backend.kernel import Kernel, Request
+from onnx2mcu.backend.plain import elementwise, movement, reduction, windowed
+from onnx2mcu.ir import ops
+from onnx2mcu.ir.graph import Op
+
+_KERNELS: Mapping[type[Op], Callable[[Any, Request], Kernel]] = {
+    ops.ArgReduce: reduction.arg_reduce,
+    ops.Concat: movement.concat,
+    ops.Conv: windowed.conv,
+    ops.CumSum: reduction.cum_sum,
+    ops.Dequantize: elementwise.dequantize,
+    ops.Elementwise: elementwise.elementwise,
+    ops.Expand: movement.expand,
+    ops.Gather: movement.gather,
+    ops.MatMul: reduction.matmul,
+    ops.MaxPool: windowed.max_pool,
+    ops.MeanPool: windowed.mean_pool,
+    ops.Normalize: reduction.normalize,
+    ops.Pad: movement.pad,
+    ops.Quantize: elementwise.quantize,
+    ops.Reduce: reduction.reduce,
+    ops.Resample: movement.resample,
+    ops.Slice: movement.slice_,
+    ops.Softmax: reduction.softmax,
+    ops.TopK: reduction.top_k,
+    ops.Transpose: movement.transpose,
+}
+
+
+def select(request: Request) -> Kernel:
+    return _KERNELS[type(request.op)](request.op, request)

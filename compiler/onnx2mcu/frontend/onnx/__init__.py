@@ -1,0 +1,1 @@
+"""Reads ONNX: protobuf, opsets, onnxsim and a lowering for each operator."""

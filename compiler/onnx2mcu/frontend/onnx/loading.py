@@ -1,0 +1,41 @@
+"""From a file to the IR, or to one message with every reason why not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx2mcu.errors import InputError
+from onnx2mcu.frontend.onnx.files import read_model
+from onnx2mcu.frontend.onnx.fixed_inputs import fix_inputs
+from onnx2mcu.frontend.onnx.lowering import lower_model
+from onnx2mcu.ir.model import Model
+from onnx2mcu.ir.types import Shape
+from onnx2mcu.text import printable
+
+_MOST_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Model
+    onnx: bytes
+    """The file as it was, but for external weights and fixed inputs, which are put inline."""
+
+
+def load(
+    path: Path, input_shapes: Mapping[str, Shape], input_values: Mapping[str, float] | None = None
+) -> Loaded:
+    proto, data = read_model(path)
+    if input_values:
+        input_shapes = fix_inputs(proto, input_values, input_shapes)
+        data = proto.SerializeToString()
+    outcome = lower_model(proto, input_shapes)
+    if outcome.model is not None:
+        return Loaded(outcome.model, data)
+    name, problems = printable(path.name), outcome.problems
+    if len(problems) == 1:
+        raise InputError(f"{name}: {problems[0]}")
+    lines = [f"{name} has {len(problems)} problems:", *problems[:_MOST_SHOWN]]
+    if len(problems) > _MOST_SHOWN:
+        lines.append("`onnx2mcu inspect` lists the rest")
+    raise InputError("\n  - ".join(lines))

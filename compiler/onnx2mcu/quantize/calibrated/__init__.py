@@ -1,0 +1,1 @@
+"""A float model and samples in, an integer model out."""

@@ -1,0 +1,91 @@
+"""What is special about a graph input: pixel values, and features of unlike ranges."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2mcu.ir.graph import Node
+from onnx2mcu.ir.model import Model
+from onnx2mcu.ir.types import FLOAT, Array, along
+from onnx2mcu.quantize.calibrated.ties import tie_gains
+
+_FEWEST_LEVELS = 32
+_UNLIKE = 8
+"""How many times narrower than the whole the features must be, in the root mean square."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """All values are whole multiples of `step`, and a byte can count them."""
+
+    step: float
+    below: int
+    """The steps below zero."""
+
+
+class Levels:
+    """The distinct values of an input, for as long as they could be bytes."""
+
+    def __init__(self) -> None:
+        self._values: Array | None = np.empty(0, FLOAT)
+
+    def observe(self, stack: Array) -> None:
+        if self._values is not None:
+            values = np.union1d(self._values, stack)
+            self._values = values if len(values) <= 256 else None
+
+    def grid(self) -> Grid | None:
+        if self._values is None or len(self._values) < _FEWEST_LEVELS:
+            return None
+        values = self._values.astype(np.float64)
+        span = values[-1] - values[0]
+        step = span / np.rint(span / np.diff(values).min())
+        counts = np.rint(values / step)
+        below, above = max(-int(counts[0]), 0), max(int(counts[-1]), 0)
+        if below + above > 255 or np.abs(values / step - counts).max() > 0.1:
+            return None
+        return Grid(float(step), below and below + (255 - below - above + 1) // 2)
+
+
+def _unlikeness(stack: Array, numbers: Array) -> float:
+    """How much finer the features' own scales would be than one for all."""
+    if numbers.size == 1:
+        return 0
+    rows = np.moveaxis(stack, int(np.argmax(numbers.shape)) + 1, 0).reshape(numbers.size, -1)
+    whole, ratios = max(stack.max(), 0) - min(stack.min(), 0), []
+    for number in np.unique(numbers):
+        values = rows[numbers.ravel() == number]
+        span = np.ptp(values)
+        # A feature that hardly ever moves, like a corner pixel, shows nothing of its range.
+        ratios.append(whole / span if span and values.std() > span / 16 else 1)
+    return math.sqrt(np.mean(np.square(ratios, dtype=np.float64)))
+
+
+def _candidates(stack: Array) -> list[int]:
+    levels = Levels()
+    levels.observe(stack)
+    if stack.dtype != FLOAT or len(stack) < 2 or levels.grid():
+        return []
+    shape = stack.shape[1:]
+    features = [along(np.arange(size), axis, len(shape)) for axis, size in enumerate(shape)]
+    return [axis for axis, own in enumerate(features) if _unlikeness(stack, own) >= _UNLIKE]
+
+
+def feature_axes(
+    model: Model, stacks: Sequence[Array], floats: Collection[Node]
+) -> list[int | None]:
+    """For each input, the axis along which it needs a scale for each feature, if any.
+
+    Only what is left once the readers' ties are made counts: a window that slides along an axis
+    needs one scale there.
+    """
+    axes: list[int | None] = [None] * len(stacks)
+    for index, (tensor, stack) in enumerate(zip(model.graph.inputs, stacks, strict=True)):
+        best = float(_UNLIKE)
+        for axis in _candidates(stack):
+            ties = tie_gains(model, [*axes[:index], axis, *axes[index + 1 :]], floats)
+            if (gain := _unlikeness(stack, ties.numbers[tensor])) >= best:
+                best, axes[index] = gain, axis
+    return axes

@@ -1,0 +1,181 @@
+"""Which tensors and weights get 16 bits, given the mode, the user's pins and what each costs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2mcu.ir import ops
+from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.types import INT16
+from onnx2mcu.quantize.calibrated.calibration import Calibration, elements, peak_elements
+from onnx2mcu.quantize.calibrated.groups import Group
+from onnx2mcu.quantize.calibrated.layers import BYTES, LONG_SUMS, SHORT_SUMS, Weights
+from onnx2mcu.quantize.calibrated.scales import Scales, by_input
+from onnx2mcu.quantize.rounding import least_steps
+from onnx2mcu.quantize.stacks import all_nodes
+
+_WORK_PER_ELEMENT = 2
+"""What handling an element in 16 bits costs more, in multiply-accumulates."""
+_CHEAP_SHARE, _CHEAP_WORK = 0.01, 2048
+"""Under int8, 16-bit tensors may add this share of the model's work, and this much more."""
+_SMALL = 256
+"""Elements of a tensor that may be widened wherever it lies."""
+_VECTOR = 4096
+"""Elements of a tensor that is widened where int8 would give a poor result."""
+_MEASURABLE = 0.002
+"""The share of the noise that a wider tensor must remove."""
+_COMPENSATED = 0.4
+"""The usual share of the weights' rounding noise that is left after compensation."""
+_SHORT_SUM_NOISE = 1e-7
+"""Under int16, 32-bit sums may cost noise up to 70 dB below the outputs."""
+
+
+Precision = frozenset[Group | Node]
+"""The groups in int16, and the layers with int16 weights."""
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    parts: tuple[Group | Node, ...]
+    noise: float
+    """The estimated share of the outputs' power that it removes."""
+    cost: float
+    """As a share of the model's work, plus a share of its weights."""
+
+
+def weight_noise(known: Calibration, scales: Scales, node: Node, kind: Weights) -> float:
+    """The estimated share of the outputs' power that rounding the layer's weights adds."""
+    conv = node.op
+    assert isinstance(conv, ops.Conv)
+    gains = by_input(conv, scales.gain(node.inputs[0]))
+    steps = least_steps((conv.real_weights * gains).reshape(len(gains), -1), kind.room)
+    energies = known.sensitivity.weights.get(node, 0) / gains[:, 0, 0] ** 2
+    return _COMPENSATED * float(steps**2 / 12 @ np.sum(energies, 1))
+
+
+class Planner:
+    def __init__(self, known: Calibration, pins: Mapping[Node, str]) -> None:
+        self.known, graph = known, known.model.graph
+        self._layers = [
+            node
+            for node in all_nodes(graph)
+            if isinstance(node.op, ops.Conv)
+            and node.op.rescale is None
+            and node not in known.floats
+        ]
+        self._work = graph.macs + _WORK_PER_ELEMENT * elements(graph)
+        self._dictated = self._from_pins(pins)
+        self._dictated.update(
+            {group: True for group in known.distinct_groups if group.is_recurrent}
+        )
+        self._narrowest = frozenset(x for x, wide in self._dictated.items() if wide)
+        everything: list[Group | Node] = [*known.distinct_groups, *self._layers]
+        self.widest = frozenset(x for x in everything if self._dictated.get(x, True))
+
+    def _from_pins(self, pins: Mapping[Node, str]) -> dict[Group | Node, bool]:
+        """A pin holds for what a layer writes, and for what it reads unless that is pinned too."""
+        groups, dictated = self.known.groups, dict[Group | Node, bool]()
+        integer = {node: kind for node, kind in pins.items() if kind != "float"}
+        for node, kind in integer.items():
+            dictated.update({groups[x]: kind != "int8" for x in node.inputs if x in groups})
+        for node, kind in integer.items():
+            dictated.update({groups[x]: kind != "int8" for x in node.outputs if x in groups})
+            dictated[node] = kind == "int16"
+        return dictated
+
+    def widened(self, upgrades: Iterable[Upgrade]) -> Precision:
+        return self._narrowest.union(*(upgrade.parts for upgrade in upgrades))
+
+    def scales(self, precision: Precision) -> Scales:
+        return Scales(self.known, {x for x in precision if isinstance(x, Group)})
+
+    def _extra_work(self, group: Group) -> int:
+        readers = {node for x in group.members for node in self.known.readers[x] if node}
+        macs = sum(node.macs for node in readers if not isinstance(node.op, ops.Scan))
+        return macs + _WORK_PER_ELEMENT * sum(x.size for x in group.sources)
+
+    def upgrades(self) -> list[Upgrade]:
+        """Every step up from the narrowest precision, the best value first."""
+        known, found = self.known, []
+        scales = self.scales(self._narrowest)
+        for group in known.distinct_groups:
+            if group not in self._dictated:
+                cost = (self._extra_work(group) + 1) / self._work
+                found.append(Upgrade((group,), scales.noise(group), cost))
+        sizes = {node: _weight_count(node) for node in self._layers}
+        total = sum(sizes.values())
+        for node, size in sizes.items():
+            source = known.groups[node.inputs[0]]
+            if node not in self._dictated and self._dictated.get(source, True):
+                cost = size / total + node.macs / self._work
+                found.append(
+                    Upgrade((node, source), weight_noise(known, scales, node, BYTES), cost)
+                )
+        return sorted(found, key=lambda upgrade: -upgrade.noise / upgrade.cost)
+
+    def cheap(self, upgrades: Sequence[Upgrade]) -> list[Upgrade]:
+        """What int8 widens because it is nearly free: small tensors, and those at the very end."""
+        graph = self.known.model.graph
+        noise = sum(upgrade.noise for upgrade in upgrades)
+        budget = _CHEAP_SHARE + _CHEAP_WORK / self._work
+        inner = _before_layers(graph)
+        # Two such tensors in int16 stay under the peak of RAM.
+        room_at_end = max(peak_elements(graph) // 4, _SMALL)
+        chosen = []
+        for upgrade in upgrades:
+            match upgrade.parts:
+                case (Group(is_input=False, members=members) as group,):
+                    room = room_at_end if inner.isdisjoint(members) else _SMALL
+                    fits = upgrade.cost <= budget and group.size <= room
+                    if fits and upgrade.noise > _MEASURABLE * noise:
+                        chosen.append(upgrade)
+                        budget, noise = budget - upgrade.cost, noise - upgrade.noise
+        return chosen
+
+    def vital(self, upgrades: Sequence[Upgrade], decibels: float) -> list[Upgrade]:
+        """Those for vectors, inputs too, whose noise alone holds the outputs under `decibels`."""
+        return [
+            upgrade
+            for upgrade in upgrades
+            if upgrade.noise > 10 ** (-decibels / 10)
+            and all(isinstance(x, Group) and x.size <= _VECTOR for x in upgrade.parts)
+        ]
+
+    def too_wide(self, decibels: float) -> list[Node]:
+        """The weightless nodes around tensors that even in int16 keep the outputs under that."""
+        known, scales, found = self.known, self.scales(self.widest), list[Node]()
+        for group in known.distinct_groups:
+            around = [*(x.producer for x in group.sources), *known.users(group)]
+            is_light = all(x and not isinstance(x.op, ops.Conv | ops.Scan) for x in around)
+            if is_light and group in self.widest and scales.noise(group) > 10 ** (-decibels / 10):
+                found += filter(None, around)
+        return found
+
+    def weights(self, precision: Precision, scales: Scales) -> dict[Node, Weights]:
+        """Of the int16 layers, those that lose least by it get sums that fit 32 bits."""
+        kinds = {node: LONG_SUMS if node in precision else BYTES for node in self._layers}
+        noises = {
+            node: weight_noise(self.known, scales, node, SHORT_SUMS)
+            for node in self._layers
+            if node in precision and scales.format(node.inputs[0]).dtype == INT16
+        }
+        budget = _SHORT_SUM_NOISE
+        for node in sorted(noises, key=lambda node: noises[node] / (node.macs + 1)):
+            if noises[node] <= budget:
+                kinds[node], budget = SHORT_SUMS, budget - noises[node]
+        return kinds
+
+
+def _before_layers(graph: Graph) -> set[Tensor]:
+    """The tensors that some Conv depends on."""
+    found: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, ops.Conv | ops.Scan) or not found.isdisjoint(node.outputs):
+            found.update(node.inputs)
+    return found
+
+
+def _weight_count(node: Node) -> int:
+    assert isinstance(node.op, ops.Conv)
+    return node.op.weights.size

@@ -1,0 +1,1 @@
+"""Decides how a graph runs: its kernels, their order and their memory."""
