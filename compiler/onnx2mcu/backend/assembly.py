@@ -1,0 +1,159 @@
+"""Assembly routines as data: typed Python writes and counts them, and a template prints them.
+
+An instruction set subclasses `Assembly` with its registers, its prologue and its idioms. A
+routine's own template holds only its C twin, inside the macro of kernels/assembly.j2.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+_WORDS = re.compile(r"\w+")
+
+
+class Instruction(NamedTuple):
+    mnemonic: str
+    operands: str
+    size: int
+    loads: Sequence[str]
+    """The registers that it fills from memory."""
+    taken: float
+    """The share of its runs in which it branches."""
+    stalls: float
+    """Cycles beyond one that it always takes, as a divide or a load of many registers does."""
+
+
+class Remark(NamedTuple):
+    """A label, a directive or a comment: it is printed, and never runs."""
+
+    text: str
+    is_comment: bool = False
+
+
+@dataclass
+class _Repeated:
+    times: float
+    body: list["Instruction | Remark | _Repeated"] = field(default_factory=list)
+
+
+class Counts(NamedTuple):
+    """What one call executes."""
+
+    instructions: float = 0
+    loads: float = 0
+    taken_branches: float = 0
+    stalls: float = 0
+    """Waits for a load's result, and the instructions' own extra cycles."""
+
+    def plus(self, other: "Counts", times: float = 1) -> "Counts":
+        return Counts(*(mine + times * its for mine, its in zip(self, other, strict=True)))
+
+
+class Assembly:
+    """The instructions of one leaf function, from its prologue to its return."""
+
+    guard: ClassVar[str]
+    """The C macro that is 1 where this is built, and 0 where the C twin is."""
+    registers: ClassVar[tuple[str, ...]]
+    """Those that `take` hands out, starting with the arguments."""
+    instruction_bytes: ClassVar[int]
+    directives: ClassVar[tuple[str, ...]] = ()
+    """What the assembler must be told before the function's name."""
+
+    def __init__(self) -> None:
+        self.roles: dict[str, str] = {}
+        self._open = [_Repeated(1)]
+        self._labels = 0
+
+    @property
+    def free(self) -> tuple[str, ...]:
+        return tuple(register for register in self.registers if register not in self.roles)
+
+    def take(self, role: str) -> str:
+        """The next free register. The printed routine lists each one's role."""
+        register = self.free[0]
+        self.roles[register] = role
+        return register
+
+    def emit(
+        self,
+        mnemonic: str,
+        *operands: str | int,
+        loads: Sequence[str] = (),
+        taken: float = 0,
+        stalls: float = 0,
+        size: int | None = None,
+    ) -> None:
+        text, size = ", ".join(map(str, operands)), size or self.instruction_bytes
+        self._open[-1].body.append(Instruction(mnemonic, text, size, loads, taken, stalls))
+
+    def comment(self, text: str) -> None:
+        self._open[-1].body.append(Remark(text, is_comment=True))
+
+    def directive(self, text: str) -> None:
+        self._open[-1].body.append(Remark(text))
+
+    def label(self) -> int:
+        """A new local label. A branch spells it f"{label}b" backwards and f"{label}f" forwards."""
+        self._labels += 1
+        return self._labels
+
+    def place(self, label: int) -> None:
+        self.directive(f"{label}:")
+
+    @contextmanager
+    def repeated(self, times: float) -> Iterator[None]:
+        """Counts what is emitted inside so many times. The caller emits the loop's own branch.
+
+        Where an argument decides, `times` is its mean. Below 1, the code is sometimes skipped.
+        """
+        block = _Repeated(times)
+        self._open[-1].body.append(block)
+        self._open.append(block)
+        yield
+        self._open.pop()
+
+    @property
+    def lines(self) -> list[Instruction | Remark]:
+        return list(_flatten(self._open[0]))
+
+    @property
+    def code_bytes(self) -> int:
+        return sum(line.size for line in self.lines if isinstance(line, Instruction))
+
+    def counts(self, load_delay: int) -> Counts:
+        """`load_delay` is the stall of an instruction that uses the load just before it."""
+        return _Pipeline(load_delay).turn(self._open[0])
+
+
+def _flatten(block: _Repeated) -> Iterator[Instruction | Remark]:
+    for item in block.body:
+        yield from _flatten(item) if isinstance(item, _Repeated) else (item,)
+
+
+class _Pipeline:
+    """Runs each loop twice: the second turn stands for all that follow the first."""
+
+    def __init__(self, load_delay: int) -> None:
+        self.load_delay, self.now = load_delay, 0
+        self.ready: dict[str, int] = {}
+
+    def turn(self, block: _Repeated) -> Counts:
+        total = Counts()
+        for item in block.body:
+            if isinstance(item, Instruction):
+                total = total.plus(self._issue(item))
+            elif isinstance(item, _Repeated):
+                total = total.plus(self.turn(item), min(item.times, 1))
+                if item.times > 1:
+                    total = total.plus(self.turn(item), item.times - 1)
+        return total
+
+    def _issue(self, instruction: Instruction) -> Counts:
+        named = (self.ready.get(word, 0) for word in _WORDS.findall(instruction.operands))
+        wait = max(max(named, default=0) - self.now, 0)
+        self.now += wait + 1
+        self.ready |= dict.fromkeys(instruction.loads, self.now + self.load_delay)
+        return Counts(1, len(instruction.loads), instruction.taken, wait + instruction.stalls)
