@@ -207,7 +207,7 @@ def test_a_dense_row_needs_no_scratch():
     layers = Layers(5)
     x = layers.input((1, 1, 1, 64), INT8)
     conv = layers.conv(x, 16, Window())
-    assert kernel_of(replace(conv, weights=conv.weights // 2), x).scratch == 0
+    assert kernel_of(replace(conv, weights=conv.weights // 2), x).needs.scratch == 0
 
 
 @pytest.mark.parametrize(

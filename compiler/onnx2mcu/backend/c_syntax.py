@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from onnx2mcu.backend.index import Index
 from onnx2mcu.ir.types import BOOL, FLOAT, INT32, Array, DType, limits
 from onnx2mcu.resources import environment
 
@@ -52,3 +53,4 @@ def narrowest(values: Array) -> Array:
 environment().filters.update(
     c_type=c_type, c_number=c_number, c_int=partial(c_number, dtype=INT32), c_rows=c_rows
 )
+environment().globals.update(index=Index.of)

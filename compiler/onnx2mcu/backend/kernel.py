@@ -1,14 +1,20 @@
-"""What a kernel family gives the backend for one node.
+"""What a kernel family offers for one node.
+
+A family is a function `candidates(Request) -> Iterator[Kernel]`. It yields every kernel that is
+right for the request and may be the best for someone: the fastest, and those that need less
+scratch. It keeps no budget of RAM and picks no winner. Each kernel states its Needs and its Work,
+and schedule/ chooses among all of the target's families by targets.cycles.
 
 A kernel's template is the body of a C function. It sees its `params`, and:
 
 - `x` and `y`: the first input and output, and `inputs` and `outputs`: all of them, as Operands;
 - `const.KEY` and `routine.KEY`: the C names of its constants and routines;
 - in C, `scratch`: a `void *` to its scratch, aligned to 8 bytes;
-- in C, `first` and `last`, if the node has a window or ir.rows.work_rows is above 1.
+- in C, `first` and `last`, if the node has a window or ir.rows.work_rows is above 1;
+- `index(...)` for arithmetic (backend/index.py), and `repeat` in kernels/loops.j2 for loops.
 
 It computes rows [first, last), for any such range of at most Request.rows, in any order of calls.
-It reads only ir.rows.rows_read, never a byte beyond them, and writes only its own rows and its
+It reads only ir.rows.rows_read and Needs.overread, and writes only its own rows and its
 scratch: the rest of its output may be where its input still lies. The output rows of a call are
 contiguous from `y.row("first")`, and so are the input rows of a pointwise window. Other windows
 find each input row by `x.row(...)`, since the rows may lie in a ring. A tensor starts on a word,
@@ -16,13 +22,14 @@ but its rows do only if their size allows. The backend loops over a batch, and a
 expression of a FusedConv, so a template must not `return`, except with a status if `can_fail`.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.graph import Node, Op, Origin, Tensor
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import Array
-from onnx2mcu.targets import Target
+from onnx2mcu.targets import Target, Work
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Request:
     outputs: tuple[Tensor, ...]
     target: Target
     rows: int
-    """No call has more. Fewer than the output's means streaming, where scratch is dear."""
+    """No call has more. A kernel's Work is that of the whole layer, in calls of so many."""
 
     @property
     def x(self) -> Tensor:
@@ -53,6 +60,16 @@ class Routine:
 
     template: str
     params: Mapping[str, Any] = field(default_factory=dict)
+    code_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A constant that is made only if its kernel is chosen."""
+
+    pack: Callable[[], Array]
+    layout: str
+    """What lies where in it, for the comment above the array."""
 
 
 @dataclass(frozen=True)
@@ -60,16 +77,28 @@ class Kernel:
     template: str
     """Its path below templates/kernels/, without `.c.j2`."""
     params: Mapping[str, Any] = field(default_factory=dict)
-    constants: Mapping[str, Array] = field(default_factory=dict)
-    """Flat const arrays in flash, aligned to a word or to their element."""
+    constants: Mapping[str, Array | Packed] = field(default_factory=dict)
+    """Flat const arrays in flash, aligned to Needs.align or to their element."""
     routines: Mapping[str, Routine] = field(default_factory=dict)
     headers: tuple[str, ...] = ()
     """Files of runtime_c/ that it needs, beyond onnx2mcu_math.h."""
-    scratch: int = 0
-    rows: int = 1
-    """The fewest rows for each call at full speed. The output may overlap the input from so far."""
+    _: KW_ONLY
+    work: Work
+    """Of the whole layer; of one image, if the backend loops over a batch."""
+    needs: Needs = field(default_factory=Needs)
+    name: str = ""
+    """For the layer's comment and the report, where the template's path says too little."""
     can_fail: bool = False
 
+    @property
+    def label(self) -> str:
+        return self.name or self.template
 
-Selector = Callable[[Request], Kernel | None]
-"""A family's `select`: its kernel for the request, or None to leave it to the next family."""
+
+Family = Callable[[Request], Iterator[Kernel]]
+
+
+def rough_work(request: Request, each: float) -> Work:
+    """So many instructions for each product, or for each value where there are no products."""
+    macs = Node(request.op, request.inputs, request.outputs, Origin("")).macs
+    return Work(each * max(macs, request.x.size, request.y.size))

@@ -12,6 +12,7 @@ from onnx2mcu.ir.ops import FusedConv, Scan
 from onnx2mcu.ir.plan import Plan, Stage
 from onnx2mcu.ir.rows import window_of, work_rows
 from onnx2mcu.resources import render
+from onnx2mcu.targets import Work
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ class _Writer:
         inner = None
         if isinstance(op, Scan):
             inner = write_program(plan.bodies[node], self.selection, self.symbols, function)
-            kernel = Kernel("plain/scan", {"scan": op, "step": inner}, can_fail=inner.can_fail)
+            kernel = Kernel(
+                "plain/scan", {"scan": op, "step": inner}, work=Work(), can_fail=inner.can_fail
+            )
         else:
             kernel = self.selection.kernel(node, stage.most_rows[node])
         windowed = window_of(node) is not None
@@ -86,16 +89,20 @@ class _Writer:
         body = self._render(kernel, function, **operands)
         if isinstance(op, FusedConv):
             steps = steps_of(op.expr)
-            fused = Kernel("plain/fused", {"body": body, "expression": steps}, steps.tables)
+            fused = Kernel(
+                "plain/fused", {"body": body, "expression": steps}, steps.tables, work=Work()
+            )
             body = self._render(fused, f"{function}_fused", **operands)
         if batched:
-            body = self._render(Kernel("plain/batch", {"body": body}), function, **operands)
+            body = self._render(
+                Kernel("plain/batch", {"body": body}, work=Work()), function, **operands
+            )
         takes_rows = (windowed and not batched) or work_rows(node) > 1
         self.program.layers[node] = Layer(
             node,
             index,
             function,
-            kernel.template,
+            kernel.label,
             body,
             work_rows(node) if takes_rows else None,
             plan.scratch.get(node),

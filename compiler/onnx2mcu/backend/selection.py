@@ -4,18 +4,18 @@ from collections.abc import Mapping
 
 from onnx2mcu.backend import plain
 from onnx2mcu.backend.isa import mac16, riscv, scalar, smlad
-from onnx2mcu.backend.kernel import Kernel, Request, Selector
+from onnx2mcu.backend.kernel import Family, Kernel, Request
 from onnx2mcu.ir.graph import Node
 from onnx2mcu.ir.ops import FusedConv
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import window_of, work_rows
-from onnx2mcu.targets import Target
+from onnx2mcu.targets import Placement, Target, cycles
 
-FAMILIES: Mapping[str, Selector] = {
-    "mac16": mac16.select,
-    "riscv": riscv.select,
-    "smlad": smlad.select,
-    "tiles": scalar.select,
+FAMILIES: Mapping[str, Family] = {
+    "mac16": mac16.candidates,
+    "riscv": riscv.candidates,
+    "smlad": smlad.candidates,
+    "scalar": scalar.candidates,
 }
 
 
@@ -33,7 +33,7 @@ class Selection:
 
     def needs(self, node: Node, rows: int) -> Needs:
         kernel = self.kernel(node, rows)
-        return Needs(kernel.scratch, max(1, min(kernel.rows, rows)))
+        return kernel.needs._replace(rows=max(1, min(kernel.needs.rows, rows)))
 
     def _select(self, node: Node, rows: int) -> Kernel:
         op, inputs = node.op, node.inputs
@@ -42,7 +42,6 @@ class Selection:
         if window_of(node) and work_rows(node) == 1:
             rows = node.output.shape[1]  # Each image of a batch is one call.
         request = Request(op, inputs, node.outputs, self.target, rows)
-        for family in self.target.kernels:
-            if kernel := FAMILIES[family](request):
-                return kernel
-        return plain.select(request)
+        families = [*(FAMILIES[name] for name in self.target.kernels), plain.candidates]
+        kernels = (kernel for family in families for kernel in family(request))
+        return min(kernels, key=lambda kernel: cycles(kernel.work, self.target, Placement()))

@@ -13,10 +13,16 @@ WORD = 4
 
 
 class Needs(NamedTuple):
-    scratch: int
+    scratch: int = 0
     """Bytes that one call may use. They don't last until the next."""
-    rows: int
-    """The fewest rows for each call at which the kernel runs at full speed."""
+    rows: int = 1
+    """The fewest rows for each call at full speed. The output may overlap the input from so far."""
+    align: int = WORD
+    """Its operands in the arena and its scratch start on a multiple of this."""
+    channel_multiple: int = 1
+    """It runs only where the channels of its first input and output are a multiple of this."""
+    overread: int = 0
+    """Bytes past the end of an input or of its scratch that it may load, but makes no use of."""
 
 
 NeedsOf = Callable[[Node, int], Needs]

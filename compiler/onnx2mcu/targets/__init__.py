@@ -1,4 +1,4 @@
-"""The chips."""
+"""The chips, and what work costs on them."""
 
 from onnx2mcu.targets.chips import (
     APP_PARTITION,
@@ -9,8 +9,9 @@ from onnx2mcu.targets.chips import (
     Target,
     target_named,
 )
+from onnx2mcu.targets.cost import Placement, Work, computing, cycles, traffic
 
 __all__ = [
-    "APP_PARTITION", "IDF_FLASH_ALLOWANCE", "IDF_RAM_ALLOWANCE", "KIB", "TARGETS", "Target",
-    "target_named",
+    "APP_PARTITION", "IDF_FLASH_ALLOWANCE", "IDF_RAM_ALLOWANCE", "KIB", "TARGETS", "Placement",
+    "Target", "Work", "computing", "cycles", "target_named", "traffic",
 ]  # fmt: skip

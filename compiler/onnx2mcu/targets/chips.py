@@ -8,12 +8,35 @@ KIB = 1024
 
 
 @dataclass(frozen=True)
+class Core:
+    """Cycles beyond the one that every instruction takes. docs/memory.md gives the sources."""
+
+    load: float
+    branch: float
+    """For one that is taken."""
+    load_use: int
+    """The stall when the very next instruction uses what was loaded."""
+    has_fpu: bool = False
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The cache in front of flash, at ESP-IDF's default settings."""
+
+    size: int
+    cycles_per_byte: float
+    """Of a line that is missed."""
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     kernels: tuple[str, ...]
-    """Kernel families, best first. A vector unit is one more family at the front."""
+    """The kernel families that it can run. A vector unit is one more."""
     isa: str
     """The emulated core that runs this target's code."""
+    core: Core
+    cache: Cache | None = None
     idf_target: str | None = None
     static_ram: int | None = None
     """Bytes that static data can take, before ESP-IDF's own use."""
@@ -26,19 +49,34 @@ IDF_RAM_ALLOWANCE = 48 * KIB
 IDF_FLASH_ALLOWANCE = 256 * KIB
 """What is left free for ESP-IDF itself in a small application. Neither is a measurement."""
 
+_LX6 = Core(load=0, branch=4, load_use=2, has_fpu=True)
+_LX7_S2 = Core(load=0, branch=4, load_use=2)
+_LX7_S3 = Core(load=0, branch=2, load_use=1, has_fpu=True)
+_RV32 = Core(load=0, branch=2, load_use=1)
+_RV32_PREDICTING = Core(load=0, branch=1, load_use=1)
+_RV32_P4 = Core(load=0, branch=1, load_use=1, has_fpu=True)
+_M4 = Core(load=0.5, branch=2, load_use=0, has_fpu=True)
+
 TARGETS = {
     target.name: target
     for target in (
-        Target("portable", ("tiles",), "rv32imc"),
-        Target("esp32", ("mac16", "tiles"), "xtensa", "esp32", 160 * KIB, psram=True),
-        Target("esp32s2", ("tiles",), "xtensa", "esp32s2", 168 * KIB, psram=True),
-        Target("esp32s3", ("mac16", "tiles"), "xtensa", "esp32s3", 342 * KIB, psram=True),
-        Target("esp32c3", ("riscv", "tiles"), "rv32imc", "esp32c3", 321 * KIB),
-        Target("esp32c6", ("riscv", "tiles"), "rv32imc", "esp32c6", 452 * KIB),
-        Target("esp32p4", ("riscv", "tiles"), "rv32imc", "esp32p4", 559 * KIB, psram=True),
-        Target("cortex-m4", ("smlad", "tiles"), "cortex-m4"),
+        Target("portable", ("scalar",), "rv32imc", _RV32),
+        Target("esp32", ("mac16", "scalar"), "xtensa", _LX6, Cache(32 * KIB, 19),
+               "esp32", 180_736, psram=True),
+        Target("esp32s2", ("scalar",), "xtensa", _LX7_S2, Cache(8 * KIB, 9.5),
+               "esp32s2", 168 * KIB, psram=True),
+        Target("esp32s3", ("mac16", "scalar"), "xtensa", _LX7_S3, Cache(32 * KIB, 9.5),
+               "esp32s3", 341_760, psram=True),
+        Target("esp32c3", ("riscv", "scalar"), "rv32imc", _RV32, Cache(16 * KIB, 9.5),
+               "esp32c3", 321_296),
+        Target("esp32c6", ("riscv", "scalar"), "rv32imc", _RV32_PREDICTING, Cache(32 * KIB, 9.5),
+               "esp32c6", 452_112),
+        # Before revision 3 the P4's RAM is two regions, and an array must lie in one.
+        Target("esp32p4", ("riscv", "scalar"), "rv32imc", _RV32_P4, Cache(128 * KIB, 21),
+               "esp32p4", 384 * KIB, psram=True),
+        Target("cortex-m4", ("smlad", "scalar"), "cortex-m4", _M4),
     )
-}
+}  # fmt: skip
 
 
 def target_named(name: str) -> Target:

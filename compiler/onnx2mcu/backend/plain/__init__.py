@@ -1,6 +1,6 @@
 """Simple loops for every operator, type and shape: what runs where no family has better."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from onnx2mcu.backend.kernel import Kernel, Request
@@ -32,5 +32,5 @@ _KERNELS: Mapping[type[Op], Callable[[Any, Request], Kernel]] = {
 }
 
 
-def select(request: Request) -> Kernel:
-    return _KERNELS[type(request.op)](request.op, request)
+def candidates(request: Request) -> Iterator[Kernel]:
+    yield _KERNELS[type(request.op)](request.op, request)

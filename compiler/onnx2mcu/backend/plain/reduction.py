@@ -4,10 +4,11 @@ import math
 
 from onnx2mcu.backend.c_syntax import c_number
 from onnx2mcu.backend.expression import steps_of
-from onnx2mcu.backend.kernel import Kernel, Request
+from onnx2mcu.backend.kernel import Kernel, Request, rough_work
 from onnx2mcu.backend.loops import around, dense_strides, nest
 from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir.ops import ArgReduce, CumSum, MatMul, Normalize, Reduce, Softmax, TopK
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import height
 from onnx2mcu.ir.types import BOOL, FLOAT, DType, Shape, limits
 
@@ -45,27 +46,35 @@ def reduce(op: Reduce, request: Request) -> Kernel:
         "divisor": x.size // y.size if op.kind == "mean" else None,
         "height": rows,
     }
-    return Kernel("plain/reduce", params, rows=rows)
+    return Kernel("plain/reduce", params, work=rough_work(request, 8), needs=Needs(rows=rows))
 
 
 def arg_reduce(op: ArgReduce, request: Request) -> Kernel:
     params = {**around(request.x.shape, op.axis), "largest": op.largest, "take_last": op.last}
-    return Kernel("plain/arg_reduce", params)
+    return Kernel("plain/arg_reduce", params, work=rough_work(request, 8))
 
 
 def top_k(op: TopK, request: Request) -> Kernel:
     params = {**around(request.x.shape, op.axis), "largest": op.largest, "k": op.count}
-    return Kernel("plain/top_k", params)
+    return Kernel("plain/top_k", params, work=rough_work(request, 8))
 
 
 def cum_sum(op: CumSum, request: Request) -> Kernel:
     x = request.x
     expression = steps_of(_combining("add", x.dtype, x.dtype))
-    return Kernel("plain/cum_sum", {**around(x.shape, op.axis), "expression": expression})
+    return Kernel(
+        "plain/cum_sum",
+        {**around(x.shape, op.axis), "expression": expression},
+        work=rough_work(request, 8),
+    )
 
 
 def softmax(op: Softmax, request: Request) -> Kernel:
-    return Kernel("plain/softmax", {**around(request.x.shape, op.axis), "log": op.log})
+    return Kernel(
+        "plain/softmax",
+        {**around(request.x.shape, op.axis), "log": op.log},
+        work=rough_work(request, 8),
+    )
 
 
 def normalize(op: Normalize, request: Request) -> Kernel:
@@ -77,7 +86,7 @@ def normalize(op: Normalize, request: Request) -> Kernel:
         "epsilon": op.epsilon,
         "center": op.center,
     }
-    return Kernel("plain/normalize", params)
+    return Kernel("plain/normalize", params, work=rough_work(request, 8))
 
 
 def _largest_divisor(size: int, most: int) -> int:
@@ -103,4 +112,4 @@ def matmul(op: MatMul, request: Request) -> Kernel:
         "wide": wide,
         "tall": _largest_divisor(a.shape[-2], (12 if has_many_registers else 4) // wide),
     }
-    return Kernel("plain/matmul", params)
+    return Kernel("plain/matmul", params, work=rough_work(request, 8))

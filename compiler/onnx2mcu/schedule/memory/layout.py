@@ -62,7 +62,7 @@ class _Layout:
         if not self.storage.try_in_place(node, stage):
             for tensor in node.outputs:
                 self.storage.allocate(tensor, stage)
-        scratch, step = needs(node, rows)
+        scratch, step = needs(node, rows)[:2]
         draft.calls = interleave({node: step_of(node, step)}, node.outputs)
         self._add_scratch(node, scratch, -1)
 

@@ -9,8 +9,9 @@ from onnx2mcu.backend.isa.mac16.finish import Form, plan_finish
 from onnx2mcu.backend.isa.mac16.products import HEADERS
 from onnx2mcu.backend.isa.mac16.schedule import HELD_WEIGHTS, Step, schedule
 from onnx2mcu.backend.isa.mac16.strip import HALF, round_up
-from onnx2mcu.backend.kernel import Kernel, Request, Routine
+from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
 from onnx2mcu.ir.ops import Conv, Window
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT8, INT16
 
 _REGISTERS = 14
@@ -126,6 +127,6 @@ def planes(conv: Conv, request: Request) -> Kernel | None:
         {"records": records},
         {"plane": _routine(tile, finish.form, channels)},
         HEADERS,
-        HALF * tile.size(band),
-        band,
+        work=rough_work(request, 1.5),
+        needs=Needs(HALF * tile.size(band), band),
     )

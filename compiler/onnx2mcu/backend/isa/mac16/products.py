@@ -8,8 +8,9 @@ import numpy as np
 
 from onnx2mcu.backend.isa.mac16.finish import WORD, Finish, plan_finish
 from onnx2mcu.backend.isa.mac16.strip import HALF, QUAD, Strip, layouts
-from onnx2mcu.backend.kernel import Kernel, Request, Routine
+from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
 from onnx2mcu.ir.ops import Conv
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT8, INT16, INT64, Array
 
 Widening = Literal["none", "scaled", "exact"]
@@ -74,12 +75,11 @@ def _kernel(conv: Conv, request: Request, strip: Strip, records: Array, routine:
     return Kernel(
         "mac16/products",
         {"conv": conv, "strip": strip, "group_bytes": group_bytes, "cancels": False},
-        # The dense routine loads one word more than it uses.
         {"records": np.append(records, np.zeros(WORD, INT8))},
         {routine.template.removeprefix("mac16/"): routine},
         HEADERS,
-        strip.nbytes,
-        math.ceil(strip.pixels / request.y.shape[2]),
+        work=rough_work(request, 1.5),
+        needs=Needs(strip.nbytes, math.ceil(strip.pixels / request.y.shape[2])),
     )
 
 
@@ -110,7 +110,9 @@ def _dots(conv: Conv, request: Request, strip: Strip, finish: Finish, widening: 
     routine = Routine("mac16/dots", {"form": finish.form, "widening": widening, **shape})
     records = finish.records(rows, _offset_correction(strip, finish))
     kernel = _kernel(conv, request, strip, records, routine)
-    return replace(kernel, scratch=strip.nbytes + _row_bytes(strip, widening))
+    return replace(
+        kernel, needs=kernel.needs._replace(scratch=strip.nbytes + _row_bytes(strip, widening))
+    )
 
 
 def _row_bytes(strip: Strip, widening: Widening) -> int:

@@ -1,5 +1,7 @@
 """Kernels for rv32imc. docs/kernels.md describes them."""
 
+from collections.abc import Iterator
+
 from onnx2mcu.backend.isa.riscv.pairs import paired
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.ir.ops import Conv
@@ -11,3 +13,8 @@ def select(request: Request) -> Kernel | None:
     if isinstance(op, Conv) and request.x.dtype == op.weights.dtype == INT8:
         return paired(op, request)
     return None
+
+
+def candidates(request: Request) -> Iterator[Kernel]:
+    if kernel := select(request):
+        yield kernel

@@ -10,9 +10,10 @@ import math
 import numpy as np
 
 from onnx2mcu.backend.isa.scalar import layout
-from onnx2mcu.backend.kernel import Kernel, Request, Routine
+from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
 from onnx2mcu.backend.sums import Sums, plan_sums
 from onnx2mcu.ir.ops import Conv
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT8, INT32, UINT8, UINT32, Array
 
 _PIXELS, _CHANNELS = 4, 4
@@ -81,4 +82,12 @@ def paired(conv: Conv, request: Request) -> Kernel | None:
         "group_words": words.size // conv.groups,
     }
     rows = layout.rows_for(request, _PIXELS)
-    return Kernel("riscv/conv", params, constants, routines, ("onnx2mcu_riscv.h",), scratch, rows)
+    return Kernel(
+        "riscv/conv",
+        params,
+        constants,
+        routines,
+        ("onnx2mcu_riscv.h",),
+        work=rough_work(request, 2.6),
+        needs=Needs(scratch, rows),
+    )

@@ -1,6 +1,6 @@
 """Register-tiled C99 for any core. docs/kernels.md describes the kernels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from onnx2mcu.backend.isa.scalar import pooling
@@ -31,3 +31,8 @@ def select(request: Request) -> Kernel | None:
     kernel = _KERNELS.get(type(request.op))
     # Padding is found by its distance from the input, so both must lie in the arena.
     return kernel(request.op, request) if kernel and request.x.data is None else None
+
+
+def candidates(request: Request) -> Iterator[Kernel]:
+    if kernel := select(request):
+        yield kernel

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from onnx2mcu.backend.c_syntax import c_number, c_type, narrowest
-from onnx2mcu.backend.kernel import Kernel, Request
+from onnx2mcu.backend.kernel import Kernel, Request, rough_work
 from onnx2mcu.ir.ops import MaxPool, MeanPool, Reduce
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import height
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, Array, DType, limits
 
@@ -39,7 +40,11 @@ def _sum_fits(count: int, dtype: DType) -> bool:
 def max_pool(op: MaxPool, request: Request) -> Kernel | None:
     if request.x.dtype not in _TYPES:
         return None
-    return Kernel("tiles/pool", {"window": op.window, "fold": _fold(True, request), "mean": None})
+    return Kernel(
+        "tiles/pool",
+        {"window": op.window, "fold": _fold(True, request), "mean": None},
+        work=rough_work(request, 3.5),
+    )
 
 
 def mean_pool(op: MeanPool, request: Request) -> Kernel | None:
@@ -57,7 +62,7 @@ def mean_pool(op: MeanPool, request: Request) -> Kernel | None:
         "bounds": None if op.rescale is None else limits(op.dtype),
     }
     varying = {key: narrowest(table) for key, table in tables.items() if key not in same}
-    return Kernel("tiles/pool", params, varying)
+    return Kernel("tiles/pool", params, varying, work=rough_work(request, 3.5))
 
 
 def reduce(op: Reduce, request: Request) -> Kernel | None:
@@ -71,4 +76,6 @@ def reduce(op: Reduce, request: Request) -> Kernel | None:
         return None
     divisor = count if op.kind == "mean" else None
     params = {"fold": _fold(op.kind == "max", request), "divisor": divisor}
-    return Kernel("tiles/reduce", params, rows=height(x))
+    return Kernel(
+        "tiles/reduce", params, work=rough_work(request, 3.5), needs=Needs(rows=height(x))
+    )

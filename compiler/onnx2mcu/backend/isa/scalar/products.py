@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 from onnx2mcu.backend.isa.scalar import layout
 from onnx2mcu.backend.isa.scalar.arithmetic import Arithmetic, Numbers
-from onnx2mcu.backend.kernel import Kernel, Request, Routine
+from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
 from onnx2mcu.ir.ops import Conv
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT32
 
 Source = Literal["pixels", "taps", "copy"]
@@ -124,6 +125,6 @@ def tiled(conv: Conv, numbers: Numbers, request: Request) -> Kernel:
         {"weights": weights.ravel(), **numbers.constants(tiles.ravel())},
         routines,
         ("onnx2mcu_tiles.h",),
-        _scratch(conv, request, pixels),
-        layout.rows_for(request, pixels),
+        work=rough_work(request, 3.5),
+        needs=Needs(_scratch(conv, request, pixels), layout.rows_for(request, pixels)),
     )

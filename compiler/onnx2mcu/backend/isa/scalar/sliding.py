@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx2mcu.backend.isa.scalar.arithmetic import Numbers
-from onnx2mcu.backend.kernel import Kernel, Request, Routine
+from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
 from onnx2mcu.ir.ops import Conv, Window
+from onnx2mcu.ir.plan import Needs
 
 _MOST_TAPS = 25
 _MOST_SPAN = 9
@@ -120,5 +121,6 @@ def sliding(conv: Conv, numbers: Numbers, request: Request) -> Kernel:
         {"weights": numbers.weights.ravel(), **numbers.constants(np.arange(channels))},
         {"slide": Routine("tiles/slide", slide)},
         ("onnx2mcu_tiles.h",),
-        scratch=0 if masks else padding_row,
+        work=rough_work(request, 3.5),
+        needs=Needs(scratch=0 if masks else padding_row),
     )

@@ -1,5 +1,7 @@
 """Integer kernels for cores with ARM's DSP extension. docs/kernels.md explains them."""
 
+from collections.abc import Iterator
+
 from onnx2mcu.backend.isa.smlad.conv import conv_kernel
 from onnx2mcu.backend.isa.smlad.depthwise import depthwise_kernel
 from onnx2mcu.backend.isa.smlad.pooling import max_pool_kernel, sum_kernel
@@ -16,3 +18,8 @@ def select(request: Request) -> Kernel | None:
         case Reduce():
             return sum_kernel(op, request)
     return None
+
+
+def candidates(request: Request) -> Iterator[Kernel]:
+    if kernel := select(request):
+        yield kernel

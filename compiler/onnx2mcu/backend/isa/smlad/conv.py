@@ -9,8 +9,9 @@ from onnx2mcu.backend.c_syntax import narrowest
 from onnx2mcu.backend.isa.smlad.finish import Finish, plan_finish
 from onnx2mcu.backend.isa.smlad.packing import FOLDED_GAIN, can_fold, pack
 from onnx2mcu.backend.isa.smlad.tile import Packing, Tile, Unrolling, tiles
-from onnx2mcu.backend.kernel import Kernel, Request, Routine
+from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
 from onnx2mcu.ir.ops import Conv
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT8, INT32, INT64, DType
 
 _SMALL_STRIP = 4096
@@ -156,4 +157,12 @@ def conv_kernel(conv: Conv, request: Request) -> Kernel:
         "call_words": constants["weights"].shape[1] // -(-channels // count),
     }
     routines = {"tile": Routine("smlad/tile", shape | loops)}
-    return Kernel("smlad/conv", params, constants, routines, ("onnx2mcu_smlad.h",), scratch, rows)
+    return Kernel(
+        "smlad/conv",
+        params,
+        constants,
+        routines,
+        ("onnx2mcu_smlad.h",),
+        work=rough_work(request, 1.5),
+        needs=Needs(scratch, rows),
+    )

@@ -7,8 +7,9 @@ import numpy as np
 
 from onnx2mcu.backend.isa.smlad.finish import Finish, plan_finish
 from onnx2mcu.backend.isa.smlad.tile import REGISTERS
-from onnx2mcu.backend.kernel import Kernel, Request, Routine
+from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
 from onnx2mcu.ir.ops import Conv, Window
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT8, INT64, UINT32, Array, DType
 
 _LONGEST_OFFSET = 4095
@@ -176,7 +177,15 @@ def _image_kernel(conv: Conv, request: Request) -> Kernel | None:
     row_bytes = request.x.shape[2] * request.x.shape[3] * request.x.dtype.itemsize
     words = -(-row_bytes // 4) if window.before[0] or window.after[0] else 0
     params = {"conv": conv, "runs": runs, "padding_words": words}
-    return Kernel("smlad/depthwise", params, layer.constants(), routines, _HEADERS, 4 * words)
+    return Kernel(
+        "smlad/depthwise",
+        params,
+        layer.constants(),
+        routines,
+        _HEADERS,
+        work=rough_work(request, 1.5),
+        needs=Needs(4 * words),
+    )
 
 
 def _laid_across(conv: Conv) -> tuple[Conv, list[int]]:
@@ -211,7 +220,15 @@ def _signal_kernel(conv: Conv, request: Request) -> Kernel | None:
         for key, count in (("most", most), ("one", 1))
     }
     params = {"conv": conv, "most": most, "starts": starts}
-    return Kernel("smlad/signal", params, layer.constants(), routines, _HEADERS, line, most)
+    return Kernel(
+        "smlad/signal",
+        params,
+        layer.constants(),
+        routines,
+        _HEADERS,
+        work=rough_work(request, 1.5),
+        needs=Needs(line, most),
+    )
 
 
 def depthwise_kernel(conv: Conv, request: Request) -> Kernel | None:

@@ -1,7 +1,8 @@
 """MaxPool and the global sum, a word of channels at a time."""
 
-from onnx2mcu.backend.kernel import Kernel, Request
+from onnx2mcu.backend.kernel import Kernel, Request, rough_work
 from onnx2mcu.ir.ops import MaxPool, Reduce
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import height
 from onnx2mcu.ir.types import INT8, INT16, INT32, limits
 
@@ -26,7 +27,7 @@ def max_pool_kernel(pool: MaxPool, request: Request) -> Kernel | None:
         "words": -(-words // chunks),
         "lowest": limits(dtype)[0],
     }
-    return Kernel("smlad/max_pool", params, headers=_HEADERS)
+    return Kernel("smlad/max_pool", params, headers=_HEADERS, work=rough_work(request, 1.5))
 
 
 def sum_kernel(reduce: Reduce, request: Request) -> Kernel | None:
@@ -35,4 +36,10 @@ def sum_kernel(reduce: Reduce, request: Request) -> Kernel | None:
     if not is_global or (reduce.kind, x.dtype, y.dtype) != ("sum", INT8, INT32) or y.size % 4:
         return None
     words = max(count for count in range(1, _MOST_SUMS + 1) if y.size // 4 % count == 0)
-    return Kernel("smlad/sum", {"words": words}, headers=_HEADERS, rows=height(x))
+    return Kernel(
+        "smlad/sum",
+        {"words": words},
+        headers=_HEADERS,
+        work=rough_work(request, 1.5),
+        needs=Needs(rows=height(x)),
+    )

@@ -1,0 +1,79 @@
+"""The one model of cycles: kernels count what they do, and the chip says what that costs."""
+
+from dataclasses import dataclass, replace
+
+from onnx2mcu.targets.chips import Target
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a piece of code does. `a + b` is one after the other, and `n * a` is a loop's turns."""
+
+    instructions: float = 0
+    """All that are executed, loads and branches included."""
+    loads: float = 0
+    """Words or less read from memory. An instruction that loads several counts each."""
+    branches: float = 0
+    """Taken ones, calls and returns. A turn of a zero-overhead loop has none."""
+    stalls: float = 0
+    """Any other cycles in which nothing is issued, as when a load's result is used too soon."""
+    flash_bytes: int = 0
+    """The size of the constants that it reads."""
+    sweeps: float = 1
+    """How often it goes through all of them. Rereading a block that fits the cache is no sweep."""
+    code_bytes: int = 0
+    """The size of the layer's own function. A Routine states its own."""
+
+    def __add__(self, other: "Work") -> "Work":
+        flash_bytes = self.flash_bytes + other.flash_bytes
+        swept = self.flash_bytes * self.sweeps + other.flash_bytes * other.sweeps
+        return Work(
+            self.instructions + other.instructions,
+            self.loads + other.loads,
+            self.branches + other.branches,
+            self.stalls + other.stalls,
+            flash_bytes,
+            swept / flash_bytes if flash_bytes else 1,
+            self.code_bytes + other.code_bytes,
+        )
+
+    def __mul__(self, turns: float) -> "Work":
+        """The same code again and again: the sizes and the sweeps stay as they are."""
+        return replace(
+            self,
+            instructions=turns * self.instructions,
+            loads=turns * self.loads,
+            branches=turns * self.branches,
+            stalls=turns * self.stalls,
+        )
+
+    __rmul__ = __mul__
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where each part of a model lies: `internal` RAM, `flash` or `psram`."""
+
+    arena: str = "internal"
+    weights: str = "flash"
+    code: str = "flash"
+
+
+def computing(work: Work, chip: Target) -> float:
+    """The cycles that it takes when no memory makes it wait."""
+    core = chip.core
+    return work.instructions + core.load * work.loads + core.branch * work.branches + work.stalls
+
+
+def traffic(work: Work, chip: Target, placement: Placement) -> float:
+    """The bytes of constants that one inference draws through the cache."""
+    if chip.cache is None or placement.weights == "internal":
+        return 0
+    return work.flash_bytes * (1 if work.flash_bytes <= chip.cache.size else work.sweeps)
+
+
+def cycles(work: Work, chip: Target, placement: Placement) -> float:
+    if chip.cache is None:
+        return computing(work, chip)
+    fetched = traffic(work, chip, placement) + work.code_bytes * (placement.code == "flash")
+    return computing(work, chip) + chip.cache.cycles_per_byte * fetched
