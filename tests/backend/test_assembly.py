@@ -3,6 +3,7 @@
 import pytest
 
 from onnx2mcu.backend.assembly import Assembly, Counts
+from onnx2mcu.targets import Work, target_named
 
 
 class Toy(Assembly):
@@ -32,3 +33,12 @@ def test_a_load_stalls_its_use_in_the_next_turn(load_delay, stalls):
         code.emit("load", value, f"[{pointer}]", loads=(value,))
         code.emit("add", pointer, pointer, 4)
     assert code.counts(load_delay).stalls == stalls
+
+
+def test_the_work_of_a_call_grows_with_its_count():
+    code = Toy()
+    code.emit("start")
+    with code.repeated(0.5, per_count=True):
+        code.emit("load", "r1", "[r0]", loads=("r1",))
+        code.emit("branch", "r1", taken=1)
+    assert code.work(target_named("esp32"), 10) == Work(12, loads=5, branches=7, stalls=10)

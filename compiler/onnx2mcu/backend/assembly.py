@@ -10,7 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+from onnx2mcu.targets import Target, Work
+
 _WORDS = re.compile(r"\w+")
+_LARGE_COUNT = 64
 
 
 class Instruction(NamedTuple):
@@ -35,6 +38,7 @@ class Remark(NamedTuple):
 @dataclass
 class _Repeated:
     times: float
+    per_count: bool = False
     body: list["Instruction | Remark | _Repeated"] = field(default_factory=list)
 
 
@@ -66,6 +70,7 @@ class Assembly:
         self.roles: dict[str, str] = {}
         self._open = [_Repeated(1)]
         self._labels = 0
+        self._rates: dict[int, tuple[Counts, Counts]] = {}
 
     @property
     def free(self) -> tuple[str, ...]:
@@ -104,12 +109,13 @@ class Assembly:
         self.directive(f"{label}:")
 
     @contextmanager
-    def repeated(self, times: float) -> Iterator[None]:
+    def repeated(self, times: float = 1, per_count: bool = False) -> Iterator[None]:
         """Counts what is emitted inside so many times. The caller emits the loop's own branch.
 
-        Where an argument decides, `times` is its mean. Below 1, the code is sometimes skipped.
+        Below 1, the code is sometimes skipped. `per_count` is for the loop over the pixels or rows
+        that a call is given: `times` is then for each of them.
         """
-        block = _Repeated(times)
+        block = _Repeated(times, per_count)
         self._open[-1].body.append(block)
         self._open.append(block)
         yield
@@ -123,9 +129,18 @@ class Assembly:
     def code_bytes(self) -> int:
         return sum(line.size for line in self.lines if isinstance(line, Instruction))
 
-    def counts(self, load_delay: int) -> Counts:
+    def work(self, chip: Target, count: float = 1) -> Work:
+        """Of one call, with the call and the return, for `count` pixels or rows."""
+        delay = chip.core.load_use
+        if delay not in self._rates:
+            fixed, large = self.counts(delay, 0), self.counts(delay, _LARGE_COUNT)
+            self._rates[delay] = fixed, large.plus(fixed, -1)
+        fixed, growth = self._rates[delay]
+        return Work(*fixed.plus(growth, count / _LARGE_COUNT)) + Work(1, branches=2)
+
+    def counts(self, load_delay: int, count: int = 1) -> Counts:
         """`load_delay` is the stall of an instruction that uses the load just before it."""
-        return _Pipeline(load_delay).turn(self._open[0])
+        return _Pipeline(load_delay, count).turn(self._open[0])
 
 
 def _flatten(block: _Repeated) -> Iterator[Instruction | Remark]:
@@ -136,8 +151,8 @@ def _flatten(block: _Repeated) -> Iterator[Instruction | Remark]:
 class _Pipeline:
     """Runs each loop twice: the second turn stands for all that follow the first."""
 
-    def __init__(self, load_delay: int) -> None:
-        self.load_delay, self.now = load_delay, 0
+    def __init__(self, load_delay: int, count: int) -> None:
+        self.load_delay, self.count, self.now = load_delay, count, 0
         self.ready: dict[str, int] = {}
 
     def turn(self, block: _Repeated) -> Counts:
@@ -146,9 +161,10 @@ class _Pipeline:
             if isinstance(item, Instruction):
                 total = total.plus(self._issue(item))
             elif isinstance(item, _Repeated):
-                total = total.plus(self.turn(item), min(item.times, 1))
-                if item.times > 1:
-                    total = total.plus(self.turn(item), item.times - 1)
+                times = item.times * (self.count if item.per_count else 1)
+                total = total.plus(self.turn(item), min(times, 1))
+                if times > 1:
+                    total = total.plus(self.turn(item), times - 1)
         return total
 
     def _issue(self, instruction: Instruction) -> Counts:
