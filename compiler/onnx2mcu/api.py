@@ -3,21 +3,22 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from onnx2mcu import frontend
-from onnx2mcu.data import ImageOptions, load_samples
+from onnx2mcu.data import Dataset, ImageOptions, load_samples
 from onnx2mcu.errors import require
 from onnx2mcu.firmware import Project, make_vectors, write_project
 from onnx2mcu.folder.manifest import Manifest
 from onnx2mcu.folder.naming import checked_name, default_name
-from onnx2mcu.folder.stored import open_folder
+from onnx2mcu.folder.stored import Folder, open_folder
 from onnx2mcu.folder.writing import check_destination, write_folder
 from onnx2mcu.frontend import Inspection
 from onnx2mcu.options import Options
 from onnx2mcu.pipeline import compile_model
 from onnx2mcu.progress import Progress, silent
-from onnx2mcu.verify import BuildOptions, Profile, Verification, verify_with
+from onnx2mcu.record import change_notices, last_options, recorded_images
+from onnx2mcu.verify import BuildOptions, Expected, Profile, Verification, verify_with
 from onnx2mcu.verify import profile as profile_folder
 from onnx2mcu.verify import verify as verify_folder
 from onnx2mcu.verify.board import BoardProfile, SerialPort, open_board, profile_on_board
@@ -34,12 +35,17 @@ def _serial_port(port: SerialPort | str) -> SerialPort:
 def compile(
     model: StrPath, output: StrPath, options: Options | None = None, progress: Progress = silent
 ) -> Manifest:
-    """Writes the C for an ONNX file into the folder `output`, and returns its manifest."""
+    """Writes the C for an ONNX file into the folder `output`, and returns its manifest.
+
+    The returned notices also say what differs from the folder's last compile.
+    """
     options, folder = options or Options(), Path(output)
     name = default_name(Path(model)) if options.name is None else checked_name(options.name)
     check_destination(folder, name)
     result = compile_model(Path(model), name, options, progress)
+    changes = change_notices(last_options(folder / f"{name}.json"), result.manifest["record"])
     write_folder(folder, name, result.files)
+    result.manifest["notices"] += changes
     return result.manifest
 
 
@@ -53,33 +59,45 @@ def inspect(
     return frontend.inspect(Path(model), shapes, input_values)
 
 
+def _test_samples(folder: Folder, path: Path, images: ImageOptions, progress: Progress) -> Dataset:
+    ports = [folder.model.inputs[index] for index in folder.model.public_inputs]
+    columns = folder.manifest["record"]["columns"] if "record" in folder.manifest else ()
+    return load_samples(path, ports, images, column_names=columns, progress=progress)
+
+
 def verify(
     folder: StrPath,
     data: StrPath | None = None,
     *,
     on: Literal["host", "emulator"] = "host",
     port: SerialPort | str | None = None,
-    images: ImageOptions | None = None,
+    model: StrPath | None = None,
+    images: ImageOptions | Mapping[str, Any] | None = None,
+    classes: Sequence[str] = (),
     min_sqnr: float | None = None,
     build: BuildOptions | None = None,
     progress: Progress = silent,
 ) -> Verification:
-    """Runs a folder's C and compares it with the references. A difference is not an exception."""
+    """Runs a folder's C and compares it with the references. A difference is not an exception.
+
+    Images are read as they were for the compile. A mapping in `images` overrides single fields.
+    """
     require(on in ("host", "emulator"), f"--on {on!r} is not one of: host, emulator.")
     require(
         port is None or (on == "host" and build in (None, BuildOptions())),
         "--port runs the firmware that is on the board, so --on, --cflags and --compiler "
         "don't go with it.",
     )
-    opened, dataset = open_folder(Path(folder)), None
-    if data is not None:
-        ports = [opened.model.inputs[index] for index in opened.model.public_inputs]
-        dataset = load_samples(Path(data), ports, images or ImageOptions())
+    opened = open_folder(Path(folder))
+    images = recorded_images(opened.manifest, images)
+    sha256 = None if model is None else frontend.model_sha256(Path(model))
+    expected = Expected(min_sqnr, tuple(classes), sha256)
+    dataset = None if data is None else _test_samples(opened, Path(data), images, progress)
     if port is not None:
         with open_board(opened, _serial_port(port)) as board:
-            return verify_with(board, opened, dataset, progress, min_sqnr=min_sqnr)
+            return verify_with(board, opened, dataset, progress, expected=expected)
     build = build or BuildOptions()
-    return verify_folder(opened, dataset, on, progress, min_sqnr=min_sqnr, build=build)
+    return verify_folder(opened, dataset, on, progress, expected=expected, build=build)
 
 
 def profile(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from onnx2mcu.backend import Selection, write_c
 from onnx2mcu.firmware import build_files
 from onnx2mcu.folder import stored
-from onnx2mcu.folder.manifest import FORMAT, Manifest
+from onnx2mcu.folder.manifest import FORMAT, Manifest, Provenance
 from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.options import Options
 from onnx2mcu.report import describe
@@ -30,6 +30,7 @@ def generate(
     onnx: bytes,
     samples: Samples,
     noise: Mapping[str, describe.Noise],
+    provenance: Provenance | None = None,
 ) -> Output:
     """`onnx` and `samples` are stored for `verify`."""
     target = target_named(options.target)
@@ -56,6 +57,7 @@ def generate(
         layers=describe.layers(plan, sources.kernels, sources.layer_bytes, noise),
         buffers=describe.buffers(model, plan),
         placement={"arena": options.arena, "weights": options.weights, "code": options.code},
+        **(provenance or Provenance()),
         notices=list(model.notices),
         files=[],
     )

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from onnx2mcu import frontend, passes, quantize
 from onnx2mcu.codegen import Output, generate
-from onnx2mcu.data import load_samples, noise_samples
+from onnx2mcu.data import Dataset, load_samples, noise_samples
 from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.types import INT8, INT16
 from onnx2mcu.options import Options, state_names
 from onnx2mcu.progress import Progress
+from onnx2mcu.record import provenance
 from onnx2mcu.report.describe import Noise
 from onnx2mcu.samples import KEPT_SAMPLES, few_to_store, public_samples, samples_for_all_ports
 
@@ -19,14 +20,19 @@ def _noted(model: Model, *notices: str) -> Model:
     return replace(model, notices=(*model.notices, *notices))
 
 
+def _calibration(model: Model, options: Options, progress: Progress) -> Dataset | None:
+    if options.calibration is None:
+        return None
+    path, optional = Path(options.calibration), [model.inputs[s.input].name for s in model.states]
+    return load_samples(path, model.inputs, options.images, optional, progress=progress)
+
+
 def _quantized(
-    model: Model, options: Options, progress: Progress
+    model: Model, dataset: Dataset | None, options: Options, progress: Progress
 ) -> tuple[Model, Samples, Mapping[str, Noise]]:
     """The model in the types that were asked for, samples of its inputs, and its layers' noise."""
     if options.quantize in ("int8", "int16", "auto"):
-        assert options.calibration is not None
-        optional = [model.inputs[state.input].name for state in model.states]
-        dataset = load_samples(Path(options.calibration), model.inputs, options.images, optional)
+        assert dataset is not None
         result = quantize.quantize(
             _noted(model, *dataset.notices),
             samples_for_all_ports(model, dataset),
@@ -50,7 +56,9 @@ def compile_model(path: Path, name: str, options: Options, progress: Progress) -
     if options.channels_last:
         model = passes.with_channels_last(model)
     model = quantize.import_quantized(replace(model, graph=passes.prepare(model.graph)))
-    model, samples, noise = _quantized(model, options, progress)
+    dataset = _calibration(model, options, progress)
+    made = provenance(model, loaded.sha256, replace(options, name=name), dataset)
+    model, samples, noise = _quantized(model, dataset, options, progress)
     model = replace(model, graph=passes.finish(model.graph))
     model = _noted(model, *quantize.float_islands(model))
-    return generate(model, name, options, loaded.onnx, few_to_store(samples), noise)
+    return generate(model, name, options, loaded.onnx, few_to_store(samples), noise, made)

@@ -55,7 +55,7 @@ def test_resizing(read):
         read((8, 8), wide, resize="none")
 
 
-@pytest.mark.parametrize(("names", "labels"), [(("dog", "cat"), [0, 1]), (("10", "2"), [2, 10])])
+@pytest.mark.parametrize(("names", "labels"), [(("dog", "cat"), [0, 1]), (("10", "2"), [1, 0])])
 def test_sub_folders_are_classes(names, labels, tmp_path, load, port):
     for shade, name in enumerate(names):
         (tmp_path / name).mkdir()

@@ -96,5 +96,5 @@ def test_doubtful_rows_are_refused_by_line(content, words, read):
 
 def test_a_notice_gives_the_order_in_which_named_columns_are_taken(read):
     (notice,) = read(f"z,y,x\n{CLEAN}")[0].notices
-    assert notice.endswith("in the file's order: 'z', 'y', 'x'")
+    assert notice.endswith("in the file's order: 'z', 'y', 'x'.")
     assert read(CLEAN)[0].notices == ()

@@ -6,7 +6,7 @@ import pytest
 
 from onnx2mcu.data import Dataset, noise_samples
 from onnx2mcu.ir.reference import run_model
-from onnx2mcu.verify import verify
+from onnx2mcu.verify import Expected, verify
 from support.onnx_graphs import OnnxGraph, run_onnx
 
 
@@ -29,8 +29,8 @@ def test_the_figures_are_those_against_onnx_runtime(chain):
 
 def test_min_sqnr_is_a_gate(chain):
     folder = chain(quantize="int8")
-    assert verify(folder, min_sqnr=20).passed
-    assert "--min-sqnr asks for 90" in verify(folder, min_sqnr=90).difference.message
+    assert verify(folder, expected=Expected(20)).passed
+    assert "--min-sqnr asks for 90" in verify(folder, expected=Expected(90)).difference.message
 
 
 def test_a_float_model_must_agree_with_onnx_runtime(chain):
@@ -52,7 +52,7 @@ def test_a_model_that_onnx_runtime_cannot_load_draws_a_notice(chain):
     result = verify(folder)
     assert result.passed and result.accuracy.outputs == []
     assert any("ONNX Runtime cannot load" in notice for notice in result.notices)
-    assert "cannot be measured" in verify(folder, min_sqnr=1).difference.message
+    assert "cannot be measured" in verify(folder, expected=Expected(1)).difference.message
 
 
 @pytest.mark.parametrize("quantize", [None, "int16"])

@@ -1,13 +1,13 @@
 """Options that several commands share, and the parsing of option values."""
 
+import csv
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from onnx2mcu.data import ImageOptions
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.verify import BuildOptions
 from onnx2mcu.verify.board import SerialPort
@@ -26,15 +26,24 @@ InputValues = Annotated[
     Option("--input-value", metavar="NAME=16000", help="Make an input a constant. Repeatable."),
 ]
 Resize = Annotated[
-    str, Option(metavar="stretch|crop|pad|none", help="How to fit them.", rich_help_panel=_IMAGES)
+    str | None,
+    Option(
+        metavar="stretch|crop|pad|none",
+        help="How to fit them. Default: stretch.",
+        rich_help_panel=_IMAGES,
+    ),
 ]
 ChannelOrder = Annotated[
-    str, Option(metavar="rgb|bgr", help="The order that the model takes.", rich_help_panel=_IMAGES)
+    str | None,
+    Option(metavar="rgb|bgr", help="The model's order. Default: rgb.", rich_help_panel=_IMAGES),
 ]
 Mean = Annotated[
-    str, Option(metavar="M[,M,M]", help="Subtracted from each pixel.", rich_help_panel=_IMAGES)
+    str | None,
+    Option(metavar="M[,M,M]", help="Subtracted from each pixel.", rich_help_panel=_IMAGES),
 ]
-Std = Annotated[str, Option(metavar="S[,S,S]", help="Then divides it.", rich_help_panel=_IMAGES)]
+Std = Annotated[
+    str | None, Option(metavar="S[,S,S]", help="Then divides it.", rich_help_panel=_IMAGES)
+]
 PixelScale = Annotated[
     float | None,
     Option(
@@ -64,10 +73,26 @@ def _numbers(option: str, text: str) -> tuple[float, ...]:
         raise InputError(f"{option} {text!r} must be numbers with commas between them.") from None
 
 
-def image_options(
-    resize: str, order: str, mean: str, std: str, scale: float | None
-) -> ImageOptions:
-    return ImageOptions(resize, order, _numbers("--mean", mean), _numbers("--std", std), scale)
+def image_fields(
+    resize: str | None, order: str | None, mean: str | None, std: str | None, scale: float | None
+) -> dict[str, Any]:
+    """Those fields of ImageOptions that were given."""
+    given = {
+        "resize": resize,
+        "channel_order": order,
+        "mean": None if mean is None else _numbers("--mean", mean),
+        "std": None if std is None else _numbers("--std", std),
+        "scale": scale,
+    }
+    return {field: value for field, value in given.items() if value is not None}
+
+
+def class_names(text: str | None) -> list[str]:
+    """A row of CSV, so a name that holds a comma goes in double quotes."""
+    rows = csv.reader((text or "").splitlines(), skipinitialspace=True)
+    names = [name.strip() for row in rows for name in row]
+    require(all(names), f"--classes {text!r} has an empty name.")
+    return names
 
 
 def build_options(cflags: str, compiler: str | None) -> BuildOptions:

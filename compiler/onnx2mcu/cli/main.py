@@ -14,6 +14,7 @@ from onnx2mcu import api
 from onnx2mcu.cli import arguments as args
 from onnx2mcu.cli import results
 from onnx2mcu.cli.terminal import complain, print_json, progress_bar
+from onnx2mcu.data import ImageOptions
 from onnx2mcu.errors import InputError, Onnx2McuError, require
 from onnx2mcu.firmware import CMAKE_FUNCTION
 from onnx2mcu.options import ArenaPlace, ConstantPlace, Optimize, Options, Quantize, parse_size
@@ -97,10 +98,10 @@ def compile_command(
     code: Annotated[
         ConstantPlace, Option(help="Where it puts the kernels.", rich_help_panel=_MEMORY)
     ] = "flash",
-    resize: args.Resize = "stretch",
-    channel_order: args.ChannelOrder = "rgb",
-    mean: args.Mean = "0",
-    std: args.Std = "1",
+    resize: args.Resize = None,
+    channel_order: args.ChannelOrder = None,
+    mean: args.Mean = None,
+    std: args.Std = None,
     pixel_scale: args.PixelScale = None,
     as_json: args.AsJson = False,
 ) -> None:
@@ -110,7 +111,7 @@ def compile_command(
         target=target,
         quantize=quantize,
         calibration=calibration,
-        images=args.image_options(resize, channel_order, mean, std, pixel_scale),
+        images=ImageOptions(**args.image_fields(resize, channel_order, mean, std, pixel_scale)),
         min_sqnr=min_sqnr,
         pins=args.assignments("--pin", "LAYER=TYPE", pin),
         input_shapes=args.input_shapes(input_shape),
@@ -123,7 +124,7 @@ def compile_command(
         weights=weights,
         code=code,
     )
-    with progress_bar() as progress:
+    with progress_bar("Compiling") as progress:
         manifest = api.compile(model, output, options, progress)
     print_json(manifest) if as_json else results.show_compile(manifest, output)
 
@@ -132,6 +133,12 @@ def compile_command(
 def verify_command(
     folder: args.OutputFolder,
     data: Annotated[Path | None, Option(help="Samples, with labels if you have them.")] = None,
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="Fail unless DIR was compiled from this model.")
+    ] = None,
+    classes: Annotated[
+        str | None, Option(metavar="A,B,C", help="The model's class names, in its order.")
+    ] = None,
     on: Annotated[Literal["host", "emulator"], Option(help="Where to run the C.")] = "host",
     min_sqnr: Annotated[
         float | None, Option(metavar="DB", help="Fail below this, against ONNX Runtime.")
@@ -141,21 +148,26 @@ def verify_command(
     timeout: args.Timeout = None,
     cflags: args.CFlags = "",
     compiler: args.Compiler = None,
-    resize: args.Resize = "stretch",
-    channel_order: args.ChannelOrder = "rgb",
-    mean: args.Mean = "0",
-    std: args.Std = "1",
+    resize: args.Resize = None,
+    channel_order: args.ChannelOrder = None,
+    mean: args.Mean = None,
+    std: args.Std = None,
     pixel_scale: args.PixelScale = None,
     as_json: args.AsJson = False,
 ) -> None:
-    """Run a folder's C, and compare it with the numpy reference and ONNX Runtime."""
-    with progress_bar() as progress:
+    """Run a folder's C, and compare it with the numpy reference and ONNX Runtime.
+
+    Samples are read as they were for the compile, except where an option says otherwise.
+    """
+    with progress_bar("Verifying") as progress:
         result = api.verify(
             folder,
             data,
             on=on,
+            model=model,
+            classes=args.class_names(classes),
             port=args.serial_port(port, baud, timeout),
-            images=args.image_options(resize, channel_order, mean, std, pixel_scale),
+            images=args.image_fields(resize, channel_order, mean, std, pixel_scale),
             min_sqnr=min_sqnr,
             build=args.build_options(cflags, compiler),
             progress=progress,
@@ -172,7 +184,8 @@ def inspect_command(
     as_json: args.AsJson = False,
 ) -> None:
     """List a model's inputs, outputs and layers, and everything in it that is unsupported."""
-    found = api.inspect(model, args.input_shapes(input_shape), args.input_values(input_value))
+    with progress_bar("Reading the model"):
+        found = api.inspect(model, args.input_shapes(input_shape), args.input_values(input_value))
     print_json(asdict(found)) if as_json else results.show_inspection(found)
 
 
@@ -189,10 +202,11 @@ def profile_command(
     """Count each layer's instructions on an emulated core, or its cycles on a board."""
     if board := args.serial_port(port, baud, timeout):
         require(not cflags and not compiler, "--cflags and --compiler don't go with --port.")
-        timed = api.profile_board(folder, board)
+        with progress_bar("Profiling"):
+            timed = api.profile_board(folder, board)
         print_json(asdict(timed)) if as_json else results.show_board_profile(timed)
         raise typer.Exit(0 if timed.difference is None else FOUND_A_DIFFERENCE)
-    with progress_bar() as progress:
+    with progress_bar("Profiling") as progress:
         result = api.profile(folder, build=args.build_options(cflags, compiler), progress=progress)
     print_json(asdict(result)) if as_json else results.show_profile(result)
     raise typer.Exit(0 if result.difference is None else FOUND_A_DIFFERENCE)
@@ -205,7 +219,8 @@ def project_command(
     as_json: args.AsJson = False,
 ) -> None:
     """Write an ESP-IDF application that tests the model at boot and answers `--port`."""
-    result = api.project(folder, output)
+    with progress_bar("Writing the application"):
+        result = api.project(folder, output)
     print_json(asdict(result)) if as_json else results.show_project(result)
 
 

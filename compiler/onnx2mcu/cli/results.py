@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from string import ascii_uppercase
 
 from onnx2mcu.cli.terminal import notices, say, table
 from onnx2mcu.firmware import Project
@@ -12,6 +13,10 @@ from onnx2mcu.report.describe import exponent_text
 from onnx2mcu.text import printable
 from onnx2mcu.verify import Profile, Verification
 from onnx2mcu.verify.board import BoardProfile
+from onnx2mcu.verify.classes import Confusion
+
+_MOST_MATRIX_CLASSES = 16
+_MOST_MISTAKES = 10
 
 
 def _shape(shape: Sequence[int | str]) -> str:
@@ -88,6 +93,27 @@ def show_inspection(found: Inspection) -> None:
     notices(found.notices)
 
 
+def _show_confusion(confusion: Confusion) -> None:
+    names = confusion.classes
+    if len(names) > _MOST_MATRIX_CLASSES:
+        mistakes = sorted((c for c in confusion.cells if c[0] != c[1]), key=lambda c: -c[2])
+        say("\nConfusion matrix, the commonest mistakes (--json has all of it):")
+        rows = [[names[true], names[said], f"{n:,}"] for true, said, n in mistakes[:_MOST_MISTAKES]]
+        table(["True class", "The C's answer", ">Samples"], rows)
+        return
+    counts = {(true, said): n for true, said, n in confusion.cells}
+    places, rows = range(len(names)), []
+    # Long names would not fit above their columns.
+    short = sum(map(len, names)) <= 3 * _MOST_MATRIX_CLASSES
+    marks = names if short else ascii_uppercase
+    for true in sorted({true for true, _ in counts}):
+        row = [counts.get((true, said), 0) for said in places]
+        title = names[true] if short else f"{marks[true]} {names[true]}"
+        rows.append([title, *(_count(n) or "." for n in row), f"{row[true] / sum(row):.1%}"])
+    say("\nConfusion matrix, with the C's answers as columns:")
+    table(["True class", *(f">{marks[said]}" for said in places), ">Right"], rows)
+
+
 def show_verification(result: Verification) -> None:
     accuracy = result.accuracy
     if accuracy.outputs:
@@ -102,6 +128,8 @@ def show_verification(result: Verification) -> None:
             for x in accuracy.outputs
         ],
     )
+    if accuracy.confusion and accuracy.confusion.cells:
+        _show_confusion(accuracy.confusion)
     if accuracy.top1 is not None:
         theirs = _figure(accuracy.onnxruntime_top1, ".1%")
         say(f"Accuracy {accuracy.top1:.1%}" + (f" (ONNX Runtime {theirs})" if theirs else ""))

@@ -59,7 +59,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for heading in (headings[i] for i in shown):
         if heading.startswith(">"):
-            grid.add_column(heading[1:], justify="right", no_wrap=True)
+            grid.add_column(Text(printable(heading[1:])), justify="right", no_wrap=True)
         else:
             grid.add_column(heading, overflow="fold", max_width=60)
     for row in rows[:_MOST_ROWS]:
@@ -71,15 +71,22 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """On standard error, and only if that is a terminal."""
+def progress_bar(work: str) -> Iterator[Progress]:
+    """On standard error, if that is a terminal. `work` has a clock, and its current task a bar."""
     console = Console(stderr=True)
     with rich.progress.Progress(
-        console=console, transient=True, disable=not console.is_terminal
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
     ) as bar:
-        line = bar.add_task("", visible=False)
+        bar.add_task(work, total=None)
+        line = bar.add_task("", visible=False, start=False)
 
         def report(task: str, done: int, total: int) -> None:
-            bar.update(line, description=task, completed=done, total=total, visible=True)
+            bar.update(line, description=task, completed=done, total=total, visible=done < total)
 
         yield report

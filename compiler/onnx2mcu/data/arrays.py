@@ -4,7 +4,7 @@ import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -12,10 +12,12 @@ from typing import IO
 
 import numpy as np
 
-from onnx2mcu.data.column import Column, Found, Wanted, quoted
+from onnx2mcu.data.column import Column, quoted
+from onnx2mcu.data.reading import Found, Wanted
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Array, DType, Shape
+from onnx2mcu.text import printable
 
 LABELS = "labels"
 _BLOCK_BYTES = 1 << 20
@@ -107,7 +109,7 @@ def _way_to_fit(shape: Shape, port: Port) -> str:
     return "Give samples of the input's shape, along the first axis."
 
 
-def order_notices(port: Port) -> list[str]:
+def _order_notices(port: Port) -> list[str]:
     """Says which order was assumed, where the shape cannot tell."""
     sizes = _squeezed(port.shape[1:])
     if port.channels_last and port.shape[-1] > 1 and len(sizes) > 1 and len(set(sizes)) == 1:
@@ -118,21 +120,35 @@ def order_notices(port: Port) -> list[str]:
     return []
 
 
-def append_array(column: Column, stream: IO[bytes], where: str) -> int:
-    """Adds the samples of one .npy stream, and returns their number."""
+def _append(
+    column: Column, stream: IO[bytes], where: str, advance: Callable[[int, int], None] | None = None
+) -> None:
+    """Adds the samples of one .npy stream."""
     stored, port = _Stored.open(stream, where), column.port
     count, move_channels = _fitted(stored.shape, port, where)
     for block in stored.blocks((count, *(_onnx_shape(port) if move_channels else port.shape))):
         column.append(np.moveaxis(block, 2, -1) if move_channels else block, where)
-    return count
+        if advance:
+            advance(column.count, count)
 
 
-def add_labels(found: Found, stream: IO[bytes], where: str) -> None:
+class ArrayReader:
+    """For the .npy files of a folder."""
+
+    def __init__(self, port: Port) -> None:
+        self.notices = _order_notices(port)
+
+    def append(self, file: Path, column: Column) -> None:
+        with file.open("rb") as stream:
+            _append(column, stream, printable(str(file)))
+
+
+def add_labels(found: Found, stream: IO[bytes]) -> None:
     """Labels are extra, so ones that cannot be read only draw a notice."""
     try:
-        stored = _Stored.open(stream, where)
+        stored = _Stored.open(stream, quoted(LABELS))
         blocks = list(stored.blocks(stored.shape or (1,)))
-        found.labels = np.concatenate(blocks) if blocks else None
+        found.take_labels(np.concatenate(blocks) if blocks else np.empty(0))
     except InputError as error:
         found.notices.append(f"The labels are ignored: {error}")
 
@@ -140,8 +156,8 @@ def add_labels(found: Found, stream: IO[bytes], where: str) -> None:
 def read_npy(path: Path, wanted: Wanted) -> Found:
     column = Column(wanted.only(f"{path}: an .npy file"))
     with path.open("rb") as stream:
-        append_array(column, stream, str(path))
-    return Found([column], notices=order_notices(column.port))
+        _append(column, stream, str(path), wanted.advance)
+    return Found([column], notices=_order_notices(column.port))
 
 
 def read_npz(path: Path, wanted: Wanted) -> Found:
@@ -160,9 +176,9 @@ def read_npz(path: Path, wanted: Wanted) -> Found:
         found = Found([Column(port) for port in wanted.among(list(members), str(path))])
         for column in found.columns:
             with archive.open(members.pop(column.port.name)) as stream:
-                append_array(column, stream, f"{path}[{quoted(column.port.name)}]")
-            found.notices += order_notices(column.port)
+                _append(column, stream, f"{path}[{quoted(column.port.name)}]", wanted.advance)
+            found.notices += _order_notices(column.port)
         if LABELS in members:
             with archive.open(members[LABELS]) as stream:
-                add_labels(found, stream, f"{path}[{quoted(LABELS)}]")
+                add_labels(found, stream)
     return found

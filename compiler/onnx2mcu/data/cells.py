@@ -1,13 +1,17 @@
 """Text files as rows of cells, and cells as numbers, however a spreadsheet wrote them."""
 
-import codecs
 import csv
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
+
+import webencodings
 
 from onnx2mcu.data.column import quoted
 from onnx2mcu.errors import InputError, require
@@ -16,12 +20,6 @@ HEAD_ROWS = 200
 """How many rows the form of a file is judged by."""
 
 _DELIMITERS = ",;\t| "
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _PLAIN = str.maketrans(
     {
         "\N{MINUS SIGN}": "-",
@@ -58,24 +56,19 @@ def is_value(cell: str) -> bool:
 @dataclass(frozen=True)
 class TextFile:
     path: Path
-    encoding: str
+    text: IO[str]
+    lines: int
     delimiter: str
-
-    @staticmethod
-    def open(path: Path) -> "TextFile":
-        encoding = _encoding(path)
-        return max((TextFile(path, encoding, d) for d in _DELIMITERS), key=TextFile._plausibility)
 
     def rows(self) -> Iterator[Row]:
         """Those that hold anything. Comment lines count as text, since a header may be one."""
-        # Only numbers matter, so a name in another encoding may be garbled.
-        with self.path.open(encoding=self.encoding, errors="replace") as file:
-            for line, text in enumerate(file, 1):
-                cells = self._split(text.translate(_PLAIN).rstrip("\n"))
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells:
-                    yield Row(line, cells)
+        self.text.seek(0)
+        for line, text in enumerate(self.text, 1):
+            cells = self._split(text.translate(_PLAIN).rstrip("\n"))
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(line, cells)
 
     def _split(self, text: str) -> list[str]:
         if self.delimiter == " ":
@@ -86,7 +79,7 @@ class TextFile:
             return [text]
         return [cell.strip() for cell in cells]
 
-    def _plausibility(self) -> int:
+    def plausibility(self) -> int:
         """How much of the file's start this delimiter turns into numbers."""
         rows = [row.cells[:HEAD_ROWS] for row in islice(self.rows(), HEAD_ROWS)]
         counts = [(sum(map(is_value, cells)), sum(map(bool, cells))) for cells in rows]
@@ -115,21 +108,21 @@ class TextFile:
         )
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(4096)
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if high_bytes.count(0) > 0.9 * len(high_bytes) and start.count(0) < 0.6 * len(start):
-            return encoding
-    require(
-        b"\0" not in start,
-        f"{path} is in no format that holds samples. Give an .npz, .npy or CSV file, or a "
-        "folder of .npy files or images.",
-    )
-    return "utf-8"
+@contextmanager
+def open_text(path: Path) -> Iterator[TextFile]:
+    """Read as a browser would. The numbers survive that in any code page, though names may not."""
+    with path.open("rb") as file, tempfile.TemporaryFile("w+", encoding="utf-8") as text:
+        chunks, _ = webencodings.iter_decode(iter(partial(file.read, 1 << 16), b""), "utf-8")
+        for chunk in chunks:
+            require(
+                "\0" not in chunk,
+                f"{path} is in no format that holds samples. Give an .npz or .npy file, CSV "
+                "encoded as UTF-8, or a folder of .npy files or images.",
+            )
+            text.write(chunk)
+        text.seek(0)
+        lines = sum(1 for _ in text)
+        yield max((TextFile(path, text, lines, d) for d in _DELIMITERS), key=TextFile.plausibility)
 
 
 def number(cell: str, mark: str) -> float | None:

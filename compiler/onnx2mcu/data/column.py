@@ -1,10 +1,10 @@
 """One input's samples: checked, cast, and kept in a temporary file rather than in memory."""
 
+import hashlib
 import math
 import tempfile
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import overload
 
 import numpy as np
@@ -29,6 +29,7 @@ class Column:
         self.count = 0
         self.least, self.most = math.inf, -math.inf
         self.samples_differ = False
+        self.hash = hashlib.sha256()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the column)
         weakref.finalize(self, self._file.close)
 
@@ -37,6 +38,7 @@ class Column:
         rows = _cast(block.reshape(len(block), math.prod(self.port.shape)), self.port, where)
         self._file.seek(self.count * rows[0].nbytes)
         self._file.write(rows.tobytes())
+        self.hash.update(rows.tobytes())
         self.count += len(rows)
         if rows.size:
             self.least = min(self.least, float(rows.min()))
@@ -94,41 +96,3 @@ class ColumnSamples(Sequence[Sequence[Array]]):
             return ColumnSamples(self._columns, self._rows[index])
         row = self._rows[index]
         return [column.read(row) for column in self._columns]
-
-
-@dataclass
-class Found:
-    """What a reader found. Labels are as the file has them: numbers, names or one-hot rows."""
-
-    columns: list[Column]
-    labels: Array | None = None
-    notices: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """The inputs to look for."""
-
-    ports: Sequence[Port]
-    required: Sequence[Port]
-
-    def only(self, what: str) -> Port:
-        """The input that data without names is for."""
-        ports = self.required or self.ports
-        require(
-            len(ports) == 1,
-            f"{what} can feed one input, but the model has {len(ports)} "
-            f"({listed([port.name for port in ports])}). "
-            "Give an .npz file with an array for each, under the input's name.",
-        )
-        return ports[0]
-
-    def among(self, names: Sequence[str], where: str) -> list[Port]:
-        """The ports that `names` covers. Refuses if a required one is not among them."""
-        missing = [port.name for port in self.required if port.name not in names]
-        require(
-            not missing,
-            f"{where} has no samples for input {listed(missing)}: it holds "
-            f"{listed(names) or 'nothing'}. Store each input's samples under the input's name.",
-        )
-        return [port for port in self.ports if port.name in names]

@@ -1,22 +1,22 @@
 """Picks the reader for a path, and checks what it found as a whole."""
 
+import hashlib
 import zipfile
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from onnx2mcu.data import images as image_files
 from onnx2mcu.data.arrays import read_npy, read_npz
-from onnx2mcu.data.column import Column, ColumnSamples, Found, Wanted, listed, quoted
-from onnx2mcu.data.folders import read_files, read_folder
+from onnx2mcu.data.column import Column, ColumnSamples, quoted
+from onnx2mcu.data.folders import is_sample_file, read_files, read_folder
 from onnx2mcu.data.images import ImageOptions
+from onnx2mcu.data.reading import Found, Wanted
 from onnx2mcu.data.tables import read_csv
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir.model import Port, Samples
-from onnx2mcu.ir.types import INT64, Array
+from onnx2mcu.ir.types import Array
+from onnx2mcu.progress import Progress, silent
 from onnx2mcu.text import printable
 
 _DEFAULT_IMAGES = ImageOptions()
@@ -30,6 +30,14 @@ class Dataset:
     labels: Array | None = None
     """The true class of each sample, as int64."""
     notices: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    """The name of each number in `labels`, unless the data gave the numbers themselves."""
+    column_names: tuple[str, ...] = ()
+    """A table's name for each value of the required inputs."""
+    ranges: tuple[tuple[float, float], ...] = ()
+    """The least and the greatest value of each port."""
+    sha256: str = ""
+    """Of the samples, so the same in every form of file."""
 
 
 def load_samples(
@@ -37,12 +45,18 @@ def load_samples(
     ports: Sequence[Port],
     images: ImageOptions = _DEFAULT_IMAGES,
     optional: Collection[str] = (),
+    *,
+    column_names: Sequence[str] = (),
+    progress: Progress = silent,
 ) -> Dataset:
-    """Reads and checks every sample. Ports that `optional` names may be absent."""
+    """Reads and checks every sample.
+
+    Ports that `optional` names may be absent. A table that has the `column_names` is read by them.
+    """
     require(path.exists(), f"{path} does not exist. Give a file or a folder of samples.")
-    wanted = Wanted(ports, [port for port in ports if port.name not in optional])
+    required = [port for port in ports if port.name not in optional]
     try:
-        found = _read(path, wanted, images)
+        found = _read(path, Wanted(ports, required, images, column_names, progress))
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise InputError(
             f"{path} is damaged ({printable(str(error))}). Save or copy it again."
@@ -51,14 +65,24 @@ def load_samples(
         raise InputError(f"{path} cannot be read: {printable(str(error))}.") from error
     count = _count(found.columns, path)
     notices = [*found.notices, *_constant_notices(found.columns, optional)]
-    labels = None if found.labels is None else _class_numbers(found.labels, count, notices)
-    samples = ColumnSamples(found.columns, range(count))
-    return Dataset(tuple(c.port for c in found.columns), samples, labels, tuple(notices))
+    if (labels := found.labels) and len(labels.numbers) != count:
+        notices.append(f"The labels are ignored: {len(labels.numbers)} for {count} samples.")
+        labels = None
+    return Dataset(
+        tuple(column.port for column in found.columns),
+        ColumnSamples(found.columns, range(count)),
+        labels.numbers if labels else None,
+        tuple(notices),
+        labels.classes if labels else (),
+        tuple(found.column_names),
+        tuple((column.least, column.most) for column in found.columns),
+        hashlib.sha256(b"".join(column.hash.digest() for column in found.columns)).hexdigest(),
+    )
 
 
-def _read(path: Path, wanted: Wanted, images: ImageOptions) -> Found:
+def _read(path: Path, wanted: Wanted) -> Found:
     if path.is_dir():
-        return read_folder(path, wanted, images)
+        return read_folder(path, wanted)
     require(path.is_file(), f"{path} is a pipe or a device. Save the samples to a file first.")
     with path.open("rb") as file:
         start = file.read(64)
@@ -76,8 +100,8 @@ def _read(path: Path, wanted: Wanted, images: ImageOptions) -> Found:
         return read_npy(path, wanted)
     if start.startswith(b"PK") or suffix == ".npz":
         return read_npz(path, wanted)
-    if suffix == ".npy" or suffix in image_files.SUFFIXES:
-        return read_files(path, wanted.only(f"{path}: this file"), images)
+    if is_sample_file(path):
+        return read_files(path, wanted.only(f"{path}: this file"), wanted)
     return read_csv(path, wanted)
 
 
@@ -98,24 +122,3 @@ def _constant_notices(columns: Sequence[Column], optional: Collection[str]) -> l
         elif column.count > 1 and not column.samples_differ:
             notices.append(f"Input {name} is constant: all its samples are the same. {advice}")
     return notices
-
-
-def _class_numbers(labels: Array, count: int, notices: list[str]) -> Array | None:
-    """Names are numbered in sorted order, as torchvision, Keras and scikit-learn do."""
-    if len(labels) == count and labels.dtype.kind in "biufSU":
-        rows = labels.reshape(count, -1)
-        if rows.shape[1] == 1 and rows.dtype.kind in "SU":
-            try:
-                rows = np.strings.replace(rows.astype(str), ",", ".").astype(np.float64)
-            except ValueError:
-                names, numbers = np.unique(rows.ravel(), return_inverse=True)
-                order = listed([str(name) for name in names])
-                notices.append(f"Classes are numbered from 0 in this order: {order}.")
-                return numbers.astype(INT64)
-        if rows.dtype.kind in "biuf" and np.all(np.isfinite(rows) & (rows == np.trunc(rows))):
-            if rows.shape[1] == 1:
-                return rows.ravel().astype(INT64)
-            if rows.min(initial=0) == 0 and np.all(rows.sum(axis=1) == 1):
-                return np.asarray(rows.argmax(axis=1), INT64)
-    notices.append(f"The labels are ignored: they are not one class for each of {count} samples.")
-    return None

@@ -1,21 +1,54 @@
-"""Folders of .npy files or of images."""
+"""Folders of files that each hold a sample or several."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from onnx2mcu.data import images
-from onnx2mcu.data.arrays import LABELS, add_labels, append_array, order_notices
-from onnx2mcu.data.column import Column, Found, Wanted
-from onnx2mcu.data.images import ImageOptions, ImageReader
+from onnx2mcu.data.arrays import LABELS, ArrayReader, add_labels
+from onnx2mcu.data.column import Column
+from onnx2mcu.data.labels import Labels, named_labels
+from onnx2mcu.data.reading import Found, Wanted
 from onnx2mcu.errors import require
 from onnx2mcu.ir.model import Port
 from onnx2mcu.text import printable
 
+_CLUTTER = re.compile(r"\..*|__MACOSX|@eaDir|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
-def read_folder(path: Path, wanted: Wanted, options: ImageOptions) -> Found:
+
+class _Reader(Protocol):
+    @property
+    def notices(self) -> list[str]: ...
+
+    def append(self, file: Path, column: Column) -> None:
+        """Adds the file's samples."""
+
+
+class _Kind(NamedTuple):
+    name: str
+    suffixes: Collection[str]
+    reader: Callable[[Port, Wanted], _Reader]
+
+
+_KINDS = (
+    _Kind(".npy files", {".npy"}, lambda port, _: ArrayReader(port)),
+    _Kind("images", images.SUFFIXES, lambda port, wanted: images.ImageReader(port, wanted.images)),
+)
+
+
+def _kind_of(file: Path) -> _Kind | None:
+    return next((kind for kind in _KINDS if file.suffix.lower() in kind.suffixes), None)
+
+
+def is_sample_file(file: Path) -> bool:
+    return _kind_of(file) is not None
+
+
+def read_folder(path: Path, wanted: Wanted) -> Found:
     """Entries named after the inputs hold their samples. Without them, the whole folder does."""
     entries = {
         entry.name.removesuffix(".npy"): entry
@@ -29,47 +62,44 @@ def read_folder(path: Path, wanted: Wanted, options: ImageOptions) -> Found:
         sources = [(wanted.only(f"{path}: a folder of samples"), path)]
     found = Found([])
     for port, source in sources:
-        part = read_files(source, port, options, skip=labels)
+        part = read_files(source, port, wanted, skip=labels)
         found.columns += part.columns
         found.notices += part.notices
-        found.labels = part.labels if found.labels is None else found.labels
+        found.labels = found.labels or part.labels
     if labels is not None and labels.is_file():
         with labels.open("rb") as stream:
-            add_labels(found, stream, str(labels))
+            add_labels(found, stream)
     return found
 
 
-def read_files(source: Path, port: Port, options: ImageOptions, skip: Path | None = None) -> Found:
+def read_files(source: Path, port: Port, wanted: Wanted, skip: Path | None = None) -> Found:
     """One input's samples from a file, or from all files under a folder."""
-    files = [file for file in _sample_files(source) if file != skip]
-    kinds = {file.suffix.lower() == ".npy" for file in files}
-    require(files, f"{source} holds no .npy files and no images. For .npz or CSV, name the file.")
-    require(len(kinds) == 1, f"{source} holds both .npy files and images. Keep one kind.")
-    column, counts = Column(port), []
-    if True in kinds:
-        notices = order_notices(port)
-        for file in files:
-            with file.open("rb") as stream:
-                counts.append(append_array(column, stream, printable(str(file))))
-    else:
-        reader = ImageReader(port, options)
-        notices, counts = [reader.notice], [1] * len(files)
-        for file in files:
-            column.append(reader.read(file)[np.newaxis], printable(str(file)))
-    classes = _classes(source, files)
-    return Found([column], np.repeat(classes, counts) if classes else None, notices)
+    everything = [file for file in _files_under(source) if file != skip]
+    files = list(filter(is_sample_file, everything))
+    kinds = [kind for kind in _KINDS if any(_kind_of(file) is kind for file in files)]
+    absent = " and ".join(f"no {kind.name}" for kind in _KINDS)
+    require(kinds, f"{source} holds {absent}. For .npz or CSV, name the file.")
+    mixed = " and ".join(kind.name for kind in kinds)
+    require(len(kinds) == 1, f"{source} holds both {mixed}. Keep one kind.")
+    reader, column, counts = kinds[0].reader(port, wanted), Column(port), []
+    for done, file in enumerate(files, 1):
+        before = column.count
+        reader.append(file, column)
+        counts.append(column.count - before)
+        wanted.advance(done, len(files))
+    skipped = _skipped_notices(file for file in everything if not is_sample_file(file))
+    return Found([column], _labels(source, files, counts), [*reader.notices, *skipped])
 
 
-def _sample_files(source: Path) -> list[Path]:
+def _files_under(source: Path) -> list[Path]:
     if not source.is_dir():
         return [source]
     # The first pattern also enters class folders that are links.
     files = [
         file
         for file in {*source.glob("*/**/*"), *source.glob("*")}
-        if file.suffix.lower() in {".npy", *images.SUFFIXES}
-        and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(source).parts)
-        and file.is_file()
+        if not any(map(_CLUTTER.fullmatch, file.relative_to(source).parts))
+        and (file.is_file() or not file.exists())  # A broken link is an error, not one file less.
     ]
     return sorted(files, key=_counting_order)
 
@@ -80,9 +110,21 @@ def _counting_order(file: Path) -> tuple[list[str | int], Path]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], file
 
 
-def _classes(source: Path, files: Sequence[Path]) -> list[str]:
-    """Each file's sub-folder, if all lie in one of several."""
+def _skipped_notices(files: Iterable[Path]) -> list[str]:
+    counts = Counter(printable(file.suffix.lower()) or "without a suffix" for file in files)
+    each = ", ".join(f"{count} {suffix}" for suffix, count in counts.most_common(8))
+    return [f"Files that are not samples were skipped: {each}."] if counts else []
+
+
+def _labels(source: Path, files: Sequence[Path], counts: Sequence[int]) -> Labels | None:
+    """Each file's sub-folder, if all lie in one. An empty sub-folder is a class too."""
     paths = [file.relative_to(source).parts for file in files]
-    if min(map(len, paths)) < 2 or len({parts[0] for parts in paths}) < 2:
-        return []
-    return [parts[0] for parts in paths]
+    if min(map(len, paths)) < 2:
+        return None
+    empty = [
+        entry.name
+        for entry in source.iterdir()
+        if entry.is_dir() and not _CLUTTER.fullmatch(entry.name) and not _files_under(entry)
+    ]
+    numbers, classes = named_labels([parts[0] for parts in paths], empty)
+    return Labels(np.repeat(numbers, counts), classes)

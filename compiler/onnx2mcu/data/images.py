@@ -1,24 +1,33 @@
 """Image files as samples."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
-from onnx2mcu.data.column import quoted
+from onnx2mcu.data.column import Column, quoted
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Array, limits
 from onnx2mcu.text import printable
 
-SUFFIXES = frozenset(
-    {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
+SUFFIXES = frozenset({
+    ".apng", ".avif", ".bmp", ".dib", ".gif", ".j2k", ".jfi", ".jfif", ".jif", ".jp2", ".jpe",
+    ".jpeg", ".jpg", ".mpo", ".pbm", ".pgm", ".pjp", ".pjpeg", ".png", ".pnm", ".ppm", ".qoi",
+    ".tga", ".tif", ".tiff", ".webp",
+    # Pillow reads these only with a plug-in. They are refused by name rather than left out.
+    ".heic", ".heif", ".jxl",
+})  # fmt: skip
 RESIZES = ("stretch", "crop", "pad", "none")
 CHANNEL_ORDERS = ("rgb", "bgr")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_LEAST_SHRUNK_SIDE = 1024
+_OVERSAMPLING = 4
+"""A photo is first shrunk to no less than this many times the input, which keeps the result."""
+_BAND_PIXELS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -97,20 +106,23 @@ class ImageReader:
             )
 
     @property
-    def notice(self) -> str:
+    def notices(self) -> list[str]:
         """No model says what range it expects, so the user must see what it was given."""
         layout, (black, white) = self._layout, self._values(np.array([[0.0], [255.0]]))
         colours = "grey" if layout.channels == 1 else self._options.channel_order.upper()
-        return (
+        return [
             f"Images are read as {layout.width} x {layout.height} {colours}, with pixels 0 to 255 "
             f"as values {black.min():.4g} to {white.max():.4g}. If the model was trained on "
             "another range, set the image mean and std."
-        )
+        ]
 
-    def read(self, path: Path) -> Array:
+    def append(self, file: Path, column: Column) -> None:
+        column.append(self._sample(file)[np.newaxis], printable(str(file)))
+
+    def _sample(self, path: Path) -> Array:
         """One sample, with its values in the port's order."""
         layout = self._layout
-        image = self._resized(_decoded(path, _MODES[layout.channels]), path)
+        image = self._resized(self._decoded(path))
         pixels = np.asarray(image, np.float64).reshape(layout.height, layout.width, -1)
         if self._options.channel_order == "bgr" and layout.channels > 1:
             pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
@@ -133,36 +145,59 @@ class ImageReader:
         )
         return np.asarray(whole)
 
-    def _resized(self, image: Image.Image, path: Path) -> Image.Image:
+    def _resized(self, image: Image.Image) -> Image.Image:
         size, method = (self._layout.width, self._layout.height), Image.Resampling.BILINEAR
-        if image.size == size:
-            return image
         match self._options.resize:
-            case "stretch":
-                return image.resize(size, method)
-            case "crop":
+            case "crop" if image.size != size:
                 return ImageOps.fit(image, size, method)
             case "pad":
                 return ImageOps.pad(image, size, method)
-        raise InputError(
-            f"{printable(str(path))} is {image.width} x {image.height}, but input "
-            f"{quoted(self._port.name)} takes {size[0]} x {size[1]}. "
-            "Resize images with stretch, crop or pad."
+        return image.resize(size, method)
+
+    def _decoded(self, path: Path) -> Image.Image:
+        """Upright, in the input's colours, and no larger than resizing has use for."""
+        width, height = self._layout.width, self._layout.height
+        side = max(_LEAST_SHRUNK_SIDE, _OVERSAMPLING * max(width, height))
+        try:
+            with (
+                warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+                Image.open(path) as file,
+            ):
+                stored = file.size
+                file.draft(None, (side, side))  # A JPEG is then decoded at a fraction of its size.
+                file.load()
+                image = _shrunk(file, _MODES[self._layout.channels], max(1, min(file.size) // side))
+                orientation = ExifTags.Base.Orientation
+                image.getexif()[orientation] = file.getexif().get(orientation, 1)
+                ImageOps.exif_transpose(image, in_place=True)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise InputError(
+                f"{printable(str(path))} cannot be read as an image ({printable(str(error))}). "
+                "Remove it, or save it as PNG or JPEG."
+            ) from error
+        require(
+            self._options.resize != "none" or image.size == (width, height),
+            f"{printable(str(path))} is {stored[0]} x {stored[1]}, but input "
+            f"{quoted(self._port.name)} takes {width} x {height}. "
+            "Resize images with stretch, crop or pad.",
         )
+        return image
 
 
-def _decoded(path: Path, mode: str) -> Image.Image:
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):  # Pillow would clip 16-bit pixels, not scale them.
-                levels = np.clip(np.rint(np.asarray(image) / 257), 0, 255)
-                image = Image.fromarray(levels.astype(np.uint8))
-            if image.mode == "F":
-                raise ValueError("its pixels are floats")
-            return image.convert(mode)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(
-            f"{printable(str(path))} cannot be read as an image ({printable(str(error))}). "
-            "Remove or replace it."
-        ) from error
+def _shrunk(image: Image.Image, mode: str, factor: int) -> Image.Image:
+    """A band at a time, so that a large image is never in memory twice."""
+    small = Image.new(mode, (math.ceil(image.width / factor), math.ceil(image.height / factor)))
+    rows = factor * max(1, _BAND_PIXELS // (factor * image.width))
+    for top in range(0, image.height, rows):
+        band = image.crop((0, top, image.width, min(top + rows, image.height)))
+        small.paste(_converted(band, mode).reduce(factor), (0, top // factor))
+    return small
+
+
+def _converted(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit pixels, not scale them.
+        levels = np.clip(np.rint(np.asarray(image) / 257), 0, 255)
+        image = Image.fromarray(levels.astype(np.uint8))
+    if image.mode == "F":
+        raise ValueError("its pixels are floats")
+    return image.convert(mode)

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx2mcu.data.cells import HEAD_ROWS, Row, TextFile, is_value, number, numbers
-from onnx2mcu.data.column import Column, Found, Wanted, listed, quoted
+from onnx2mcu.data.cells import HEAD_ROWS, Row, TextFile, is_value, number, numbers, open_text
+from onnx2mcu.data.column import Column, listed, quoted
+from onnx2mcu.data.headers import BOOKKEEPING, LABEL_NAMES, by_name, is_header, order_notices
+from onnx2mcu.data.reading import Found, Wanted
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir.model import Port
 
-_LABEL_NAMES = ("label", "labels", "class", "target")
 _SUMMARY_NAMES = ("total", "totals", "grand total", "sum", "mean", "average")
-_BOOKKEEPING = re.compile(r"|unnamed: 0|#|index|id|date|datetime|time|timestamp")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _is_summary(row: Row) -> bool:
     return next(filter(None, row.cells)).lower().rstrip(":") in _SUMMARY_NAMES
 
 
-def _locate(file: TextFile, notices: list[str]) -> _Table:
+def _locate(file: TextFile, known: Sequence[str]) -> _Table:
     head = list(islice(file.rows(), HEAD_ROWS))
     counts = [0 if _is_comment(row) else sum(map(is_value, row.cells)) for row in head]
     require(any(counts), f"{file.path} holds no numbers. A CSV file has one sample in each row.")
@@ -80,22 +80,17 @@ def _locate(file: TextFile, notices: list[str]) -> _Table:
         return as_wide or counts[index] == filled[index] > 1
 
     first = next(filter(is_sample, range(len(head))))
-    if _numbers_the_columns(head[first], head[first + 1 :]):
-        notices.append(f"Line {head[first].line} of {file.path} counts from 0: it is the header.")
-        first += 1
-    above = [index for index in range(first) if len(head[index].cells) == width]
-    header = head[max(above, key=filled.__getitem__)].cells if above else []
     usual = [row for row, n in zip(head, counts, strict=True) if n and len(row.cells) == width]
+    below = [row for row in usual if row.line > head[first].line and not _is_summary(row)]
+    above = [index for index in range(first) if len(head[index].cells) == width]
+    if above:
+        header = head[max(above, key=filled.__getitem__)].cells
+    elif below and is_header(head[first], below, known, str(file.path)):
+        header, first = head[first].cells, first + 1
+    else:
+        header = []
     samples = [row for row in usual if row.line >= head[first].line]
     return _Table(file, header, head[first].line, samples)
-
-
-def _numbers_the_columns(row: Row, below: Sequence[Row]) -> bool:
-    """The header that pandas gives a frame without names."""
-    cells = [cell for cell in row.cells if cell and cell.lower() not in _LABEL_NAMES]
-    if not below or len(cells) < 2 or cells != [str(index) for index in range(len(cells))]:
-        return False
-    return len(cells) > 3 or not all(cell.isdigit() for cell in below[0].cells[-len(cells) :])
 
 
 def _size(ports: Sequence[Port]) -> int:
@@ -105,7 +100,7 @@ def _size(ports: Sequence[Port]) -> int:
 def _label_position(table: _Table, wanted: Wanted) -> int | None:
     positions, inputs = table.positions, {port.name for port in wanted.ports}
     for position in positions:
-        if table.name(position).lower() in _LABEL_NAMES and table.name(position) not in inputs:
+        if table.name(position).lower() in LABEL_NAMES and table.name(position) not in inputs:
             return position
     positions = [position for position in positions if not _is_bookkeeping(table, position)]
     texts = [position for position in positions if _is_text(table, position)]
@@ -126,7 +121,7 @@ def _head(table: _Table, position: int) -> list[str]:
 
 
 def _is_bookkeeping(table: _Table, position: int) -> bool:
-    return bool(table.header and _BOOKKEEPING.fullmatch(table.name(position).lower()))
+    return bool(table.header and BOOKKEEPING.fullmatch(table.name(position).lower()))
 
 
 def _is_row_index(table: _Table, position: int) -> bool:
@@ -139,9 +134,12 @@ def _is_row_index(table: _Table, position: int) -> bool:
 def _assign(table: _Table, wanted: Wanted, label: int | None) -> tuple[Sequence[Port], list[int]]:
     """The inputs that the table feeds, and the column of each of their values."""
     positions = [p for p in table.positions if p != label and not _is_row_index(table, p)]
-    named = {table.name(position): position for position in positions}
-    if all(port.name in named and _size([port]) == 1 for port in wanted.ports):
-        return wanted.ports, [named[port.name] for port in wanted.ports]
+    names = [table.name(position) for position in positions]
+    if wanted.column_names and (places := by_name(names, wanted.column_names)):
+        return wanted.required, [positions[place] for place in places]
+    scalars = all(_size([port]) == 1 for port in wanted.ports)
+    if scalars and (places := by_name(names, [port.name for port in wanted.ports])):
+        return wanted.ports, [positions[place] for place in places]
     numeric = [position for position in positions if not _is_text(table, position)]
     measured = [position for position in numeric if not _is_bookkeeping(table, position)]
     for chosen in (positions, numeric, measured):
@@ -171,19 +169,23 @@ def _values(table: _Table, row: Row, positions: Sequence[int], mark: str) -> lis
 
 
 def read_csv(path: Path, wanted: Wanted) -> Found:
-    found = Found([])
-    table = _locate(TextFile.open(path), found.notices)
-    label = _label_position(table, wanted)
+    with open_text(path) as file:
+        return _read_table(_locate(file, wanted.column_names), wanted)
+
+
+def _read_table(table: _Table, wanted: Wanted) -> Found:
+    path, label = table.file.path, _label_position(table, wanted)
     ports, positions = _assign(table, wanted, label)
     names = [table.name(position) for position in positions]
-    if len(names) > len(ports) and not any(map(is_value, names)) and all(names):
-        shown = ", ".join(map(quoted, names[:3])) + ", ..." * (len(names) > 3)
-        found.notices.append(f"The columns of {path} are taken in the file's order: {shown}")
+    found = Found([Column(port) for port in ports])
+    if len(names) > 1 and names != [port.name for port in ports]:
+        found.notices = order_notices(names, wanted.column_names, str(path))
+    if all(names) and len(ports) == len(wanted.required):
+        found.column_names = names
     mark = table.file.decimal_mark(
         Row(row.line, [_cell(row.cells, position) for position in positions])
         for row in table.rows()
     )
-    found.columns = [Column(port) for port in ports]
     ends = np.cumsum([_size([port]) for port in ports])
     known, labels = set(table.positions), []
     for row in table.rows():
@@ -197,5 +199,7 @@ def read_csv(path: Path, wanted: Wanted) -> Found:
             column.append(part, where)
         if label is not None:
             labels.append(_cell(row.cells, label))
-    found.labels = np.array(labels) if labels else None
+        wanted.advance(row.line, table.file.lines)
+    if labels:
+        found.take_labels(np.array(labels))
     return found

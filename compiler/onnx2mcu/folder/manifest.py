@@ -1,6 +1,6 @@
 """The fields of NAME.json. docs/output-folder.md explains them."""
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 FORMAT = 1
 WARNING = "Warning: "
@@ -65,7 +65,30 @@ class BufferEntry(TypedDict):
     last: int
 
 
-class Manifest(TypedDict):
+class Record(TypedDict):
+    """How the folder was made. It holds no sample, path or date, so a compile can be repeated."""
+
+    version: str
+    """Of onnx2mcu."""
+    model_sha256: str
+    """Of the model's file, with any external data put inside it."""
+    options: dict[str, Any]
+    """Every field of Options. `calibration` is the number of samples and their hash."""
+    columns: list[str]
+    """The calibration table's name for each input value, if it had a header."""
+    ranges: dict[str, list[float]]
+    """Each input's least and greatest value in calibration, rounded outwards."""
+
+
+class Provenance(TypedDict, total=False):
+    """The manifest's fields that the compiled graph does not hold. Format 1 had neither."""
+
+    classes: list[str]
+    """The name of each class number, where they are known."""
+    record: Record
+
+
+class Manifest(Provenance):
     format: int
     name: str
     target: str

@@ -4,12 +4,13 @@ from onnx2mcu.verify.accuracy import Accuracy, OutputAccuracy
 from onnx2mcu.verify.machine import BuildOptions
 from onnx2mcu.verify.profiling import LayerCost, Profile, profile
 from onnx2mcu.verify.runner import Difference, RunFault, Runner
-from onnx2mcu.verify.verification import Verification, verify, verify_with
+from onnx2mcu.verify.verification import Expected, Verification, verify, verify_with
 
 __all__ = [
     "Accuracy",
     "BuildOptions",
     "Difference",
+    "Expected",
     "LayerCost",
     "OutputAccuracy",
     "Profile",

@@ -10,6 +10,14 @@ from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Array
 from onnx2mcu.text import printable
+from onnx2mcu.verify.classes import (
+    Confusion,
+    Truth,
+    class_of,
+    confusion_of,
+    is_index,
+    names_a_class,
+)
 from onnx2mcu.verify.oracle import Oracle, OracleUnavailable
 from onnx2mcu.verify.rounding import gaps, has_quantized_layers, peak
 from onnx2mcu.verify.runner import Difference
@@ -46,6 +54,7 @@ class Accuracy:
     top1: float | None
     """The share of samples that the C puts in their labelled class."""
     onnxruntime_top1: float | None
+    confusion: Confusion | None
 
 
 def _sqnr(signal: float, noise: float) -> float:
@@ -56,19 +65,8 @@ def _sqnr(signal: float, noise: float) -> float:
     return min(10 * math.log10(signal / noise), MOST_SQNR)
 
 
-def _is_index(port: Port) -> bool:
-    return (
-        port.quant is None and port.dtype.kind != "f" and port.dtype.name not in ("int8", "uint8")
-    )
-
-
-def _names_a_class(port: Port) -> bool:
-    size = math.prod(port.shape)
-    return size == 1 if _is_index(port) else 1 < size == max(port.shape)
-
-
-def _class_of(output: Array) -> int:
-    return int(output.argmax() if output.size > 1 else output.item())
+def _mean(hits: Array) -> float | None:
+    return float(hits.mean()) if hits.size else None
 
 
 @dataclass
@@ -84,8 +82,8 @@ class _Tally:
     worst_errors: list[float] = field(default_factory=list)
 
     def add(self, want: Array, have: Array) -> None:
-        if _names_a_class(self.port):
-            self.same_class += _class_of(want) == _class_of(have)
+        if names_a_class(self.port):
+            self.same_class += class_of(want) == class_of(have)
         if self.port.quant is not None and self.port.dtype.kind in "iu":
             want, have = self.port.quant.dequantize(want), self.port.quant.dequantize(have)
         # ONNX does not say how far a NaN spreads, so only ONNX Runtime's numbers count.
@@ -104,7 +102,7 @@ class _Tally:
             max_error=min(max(self.worst_errors), largest),
             mean_error=min(self.error_sum / count, largest),
             sqnr=_sqnr(self.signal, self.noise),
-            top1_agreement=self.same_class / count if _names_a_class(self.port) else None,
+            top1_agreement=self.same_class / count if names_a_class(self.port) else None,
         )
 
     def strays(self, tolerance: float) -> list[int]:
@@ -116,24 +114,23 @@ class _Tally:
 class Scorer:
     """Takes the C's outputs sample by sample, in the ports' own types."""
 
-    def __init__(self, folder: Folder, labels: Array | None) -> None:
+    def __init__(self, folder: Folder, truth: Truth | None) -> None:
         self.notices: list[str] = []
-        self._folder, self._labels = folder, labels
+        self._folder, self._truth = folder, truth
         ports = [folder.model.outputs[index] for index in folder.model.public_outputs]
         self._tallies = [_Tally(port) for port in ports]
-        self._classifier = next((i for i, port in enumerate(ports) if _names_a_class(port)), None)
-        self._count = self._hits = self._oracle_hits = 0
+        self._count = 0
+        self._answers: list[int] = []
+        self._oracle_answers: list[int] = []
         self._misshapen: Difference | None = None
         self._oracle: Oracle | None = None
-        if labels is not None and self._classifier is None:
-            self.notices.append("The labels are not used: no output is a class or class scores.")
         try:
             self._oracle = Oracle(folder)
         except OracleUnavailable as error:
             self._do_without_oracle(error)
 
     def add(self, sample: Sequence[Array], outputs: Sequence[Array]) -> None:
-        self._hits += self._is_hit(outputs)
+        self._answers += self._answer(outputs)
         try:
             if self._oracle is not None:
                 self._compare(self._oracle(sample), outputs)
@@ -143,14 +140,14 @@ class Scorer:
 
     def accuracy(self) -> Accuracy:
         tallies = self._compared
-        pooled = [tally for tally in tallies if not _is_index(tally.port)] or tallies
+        pooled = [tally for tally in tallies if not is_index(tally.port)] or tallies
         signal, noise = sum(t.signal for t in pooled), sum(t.noise for t in pooled)
-        labelled = self._labels is not None and self._classifier is not None and self._count > 0
         return Accuracy(
             [tally.result() for tally in tallies],
             sqnr=_sqnr(signal, noise) if pooled else None,
-            top1=self._hits / self._count if labelled else None,
-            onnxruntime_top1=self._oracle_hits / self._count if labelled and tallies else None,
+            top1=_mean(self._hits(self._answers)),
+            onnxruntime_top1=_mean(self._hits(self._oracle_answers)) if tallies else None,
+            confusion=confusion_of(self._truth, self._answers) if self._truth else None,
         )
 
     def verdict(self) -> Difference | None:
@@ -184,7 +181,7 @@ class Scorer:
         return [tally for tally in self._tallies if self._oracle and tally.worst_errors]
 
     def _compare(self, wanted: Sequence[Array], outputs: Sequence[Array]) -> None:
-        self._oracle_hits += self._is_hit(wanted)
+        self._oracle_answers += self._answer(wanted)
         for tally, want, have in zip(self._tallies, wanted, outputs, strict=True):
             if want.dtype.kind not in "biuf":
                 continue  # A classifier's labels may be text, which the C gives as numbers.
@@ -197,11 +194,14 @@ class Scorer:
                     self._count,
                 )
 
-    def _is_hit(self, outputs: Sequence[Array]) -> bool:
-        if self._labels is None or self._classifier is None:
-            return False
-        output = outputs[self._classifier]
-        return output.dtype.kind in "biuf" and _class_of(output) == int(self._labels[self._count])
+    def _answer(self, outputs: Sequence[Array]) -> list[int]:
+        if self._truth is None or outputs[self._truth.output].dtype.kind not in "biuf":
+            return []
+        return [class_of(outputs[self._truth.output])]
+
+    def _hits(self, answers: Sequence[int]) -> Array:
+        labels = self._truth.labels[: len(answers)] if self._truth else np.empty(0)
+        return np.asarray(np.equal(labels, answers))
 
     def _do_without_oracle(self, error: OracleUnavailable) -> None:
         self._oracle = None

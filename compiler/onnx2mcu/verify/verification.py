@@ -1,5 +1,6 @@
 """`onnx2mcu verify`: the C against the numpy reference, and against ONNX Runtime."""
 
+import hashlib
 import math
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -16,9 +17,11 @@ from onnx2mcu.progress import Progress, silent
 from onnx2mcu.targets import target_named
 from onnx2mcu.verify.accuracy import Accuracy, Scorer
 from onnx2mcu.verify.checker import Checker, Differs
+from onnx2mcu.verify.classes import truth_of
 from onnx2mcu.verify.cores import Core
 from onnx2mcu.verify.harness import CORES, open_harness
 from onnx2mcu.verify.machine import DEFAULT_BUILD, BuildOptions, Host
+from onnx2mcu.verify.ranges import InputRange, RangeCheck
 from onnx2mcu.verify.runner import Difference, Runner
 
 
@@ -35,6 +38,24 @@ class Verification:
     difference: Difference | None
     accuracy: Accuracy
     notices: list[str]
+    inputs: list[InputRange]
+    """Empty unless samples were given."""
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the user asks of the folder, beyond what it records."""
+
+    min_sqnr: float | None = None
+    classes: tuple[str, ...] = ()
+    model_sha256: str | None = None
+
+    def __post_init__(self) -> None:
+        finite = self.min_sqnr is None or math.isfinite(self.min_sqnr)
+        require(finite, "--min-sqnr must be a number of dB.")
+
+
+_AS_RECORDED = Expected()
 
 
 def verify(
@@ -43,14 +64,14 @@ def verify(
     on: str = "host",
     progress: Progress = silent,
     *,
-    min_sqnr: float | None = None,
+    expected: Expected = _AS_RECORDED,
     build: BuildOptions = DEFAULT_BUILD,
 ) -> Verification:
     """Builds the C in `folder` and runs it on `dataset`, or else on the folder's own samples."""
     require(on in ("host", "emulator"), f"--on {on!r} is unknown. Choose host or emulator.")
     machine = Host(build) if on == "host" else core_of(folder, build)
     with open_harness(folder, machine) as harness:
-        return verify_with(harness, folder, dataset, progress, min_sqnr=min_sqnr)
+        return verify_with(harness, folder, dataset, progress, expected=expected)
 
 
 def core_of(folder: Folder, build: BuildOptions = DEFAULT_BUILD) -> Core:
@@ -63,27 +84,30 @@ def verify_with(
     dataset: Dataset | None = None,
     progress: Progress = silent,
     *,
-    min_sqnr: float | None = None,
+    expected: Expected = _AS_RECORDED,
 ) -> Verification:
-    require(min_sqnr is None or math.isfinite(min_sqnr), "--min-sqnr must be a number of dB.")
     samples = own_samples(folder) if dataset is None else _public_samples(folder, dataset)
     checker = Checker(folder, runner, samples)
-    scorer = Scorer(folder, None if dataset is None else dataset.labels)
+    recorded = folder.manifest.get("classes", ())
+    truth, label_notices = truth_of(folder.model, dataset, recorded, expected.classes)
+    scorer, ranges = Scorer(folder, truth), RangeCheck(folder)
     task, done = f"Verifying on {runner.place}", 0
     progress(task, done, len(samples))
     try:
         with closing(checker.outputs()) as checked:
             for outputs in checked:
                 scorer.add(samples[done], outputs)
+                if dataset is not None:
+                    ranges.add(samples[done])
                 done += 1
                 progress(task, done, len(samples))
-        difference = scorer.verdict() or _shortfall(scorer.accuracy(), min_sqnr)
+        difference = scorer.verdict() or _shortfall(scorer.accuracy(), expected.min_sqnr)
     except Differs as differs:
         difference = differs.difference
-    notices = [*(_OWN_SAMPLES if dataset is None else dataset.notices), *scorer.notices]
-    if runner.fingerprint not in (None, folder.manifest["fingerprint"]):
-        foreign = f"The C comes from another model or other options than {folder.name}.json."
-        message = f"{difference.message} {foreign}" if difference else foreign
+    notices = [*(_OWN_SAMPLES if dataset is None else dataset.notices), *label_notices]
+    notices += [*ranges.notices(), *scorer.notices]
+    if foreign := _foreign_parts(folder, runner, expected.model_sha256):
+        message = " ".join([difference.message, *foreign] if difference else foreign)
         difference = replace(difference or Difference(""), message=message)
     return Verification(
         folder.name,
@@ -94,7 +118,22 @@ def verify_with(
         difference=difference,
         accuracy=scorer.accuracy(),
         notices=notices,
+        inputs=ranges.results(),
     )
+
+
+def _foreign_parts(folder: Folder, runner: Runner, model_sha256: str | None) -> list[str]:
+    """Whether the C and the user's model are those that the manifest describes."""
+    manifest, found = folder.manifest, []
+    if runner.fingerprint not in (None, manifest["fingerprint"]):
+        found.append(f"The C comes from another model or other options than {folder.name}.json.")
+    if "record" in manifest:
+        source, cause = manifest["record"]["model_sha256"], ""
+    else:
+        source, cause = hashlib.sha256(folder.onnx).hexdigest(), ", or with --input-value"
+    if model_sha256 not in (None, source):
+        found.append(f"The folder was compiled from another file than --model{cause}. Recompile.")
+    return found
 
 
 _OWN_SAMPLES = (

@@ -1,5 +1,6 @@
 """From a file to the IR, or to one message with every reason why not."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,18 +21,26 @@ class Loaded:
     model: Model
     onnx: bytes
     """The file as it was, but for external weights and fixed inputs, which are put inline."""
+    sha256: str
+    """As `model_sha256` gives it."""
+
+
+def model_sha256(path: Path) -> str:
+    """Of the file, with any external weights put inline."""
+    return hashlib.sha256(read_model(path)[1]).hexdigest()
 
 
 def load(
     path: Path, input_shapes: Mapping[str, Shape], input_values: Mapping[str, float] | None = None
 ) -> Loaded:
     proto, data = read_model(path)
+    sha256 = hashlib.sha256(data).hexdigest()
     if input_values:
         input_shapes = fix_inputs(proto, input_values, input_shapes)
         data = proto.SerializeToString()
     outcome = lower_model(proto, input_shapes)
     if outcome.model is not None:
-        return Loaded(outcome.model, data)
+        return Loaded(outcome.model, data, sha256)
     name, problems = printable(path.name), outcome.problems
     if len(problems) == 1:
         raise InputError(f"{name}: {problems[0]}")
