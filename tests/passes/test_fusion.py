@@ -101,11 +101,11 @@ def test_an_offset_folds_forward_only_without_padding(net, window, left):
     assert work(net.after(prepare, x)) == ["Conv", *left, "Conv"]
 
 
-def test_an_input_scaler_is_left_for_the_quantizer_and_folded_after_it(net):
+def test_an_input_scaler_is_left_for_the_quantizer_and_its_scale_folded_after_it(net):
     x = net.floats(1, 5)
     x = net.dense(net.call("mul", net.call("sub", x, net.by_channel(x)), net.by_channel(x)), 3)
     assert work(net.after(prepare, x)) == ["Elementwise", "Elementwise", "Dense"]
-    assert work(net.after(both, x)) == ["Dense"]
+    assert work(net.after(both, x)) == ["Elementwise", "Dense"]
 
 
 def test_a_large_mean_is_subtracted_before_the_sum(net):

@@ -19,10 +19,10 @@ def test_every_layer_gets_integer_weights_with_exponents(make, dtype, floor):
 
 def test_each_row_keeps_its_sum_and_dead_rows_vanish():
     net = Net()
-    rows = [[100, *[0.4] * 10], [1e-12] * 11, [0] * 11]
+    rows = [[100, *[0.4] * 10], [1e-12] * 11, [0] * 11, [100] * 11]
     model = net.model(net.matrix(net.floats(1, 1, 1, 11), rows))
     weights = layers(quantize_weights(model, INT8))[0].op.weights
-    assert np.abs(weights).sum(axis=(1, 2, 3)).tolist() == [104, 0, 0]
+    assert np.abs(weights).sum(axis=(1, 2, 3)).tolist() == [104, 0, 0, 1100]
 
 
 def test_nothing_to_narrow_draws_a_notice():

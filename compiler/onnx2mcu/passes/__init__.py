@@ -36,6 +36,7 @@ PREPARE: Sequence[Pass] = (
 FINISH: Sequence[Pass] = (
     simplify,
     share,
+    fold_successors,
     partial(fold_predecessors, keep_input_scalers=False),
     prune_channels,
     fuse_chains,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,46 +10,63 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.rewrite import rewrite
-from onnx2mcu.ir.types import FLOAT, Shape
+from onnx2mcu.ir.types import FLOAT, Array, Shape
 from onnx2mcu.passes.affine import Affine, affine_of, is_uniform
+from onnx2mcu.passes.digits import LARGEST_OFFSET, measurements
 from onnx2mcu.passes.sole_readers import SoleReaders
 
-_LARGEST_OFFSET = 256
-"""A larger one cancels most of its input, which float32 does well only before the sum."""
+
+class _Reader(NamedTuple):
+    """A Conv that reads `x` as `shape`, and has taken `gain` into its weights so far."""
+
+    conv: ops.Conv
+    x: Tensor
+    shape: Shape
+    gain: Array
 
 
 def fold_predecessors(graph: Graph, *, keep_input_scalers: bool) -> Graph:
     """A scaler treats an input's features unalike. The quantizer gives each a scale from it."""
     sole = SoleReaders(graph)
     kept = _input_scalers(graph) if keep_input_scalers else set()
+    old_measurements = measurements(graph)
     scaled: set[Tensor] = set()
+    measured: set[Tensor] = set()
 
-    def absorbed(conv: ops.Conv, x: Tensor, shape: Shape) -> tuple[ops.Conv, Tensor, Shape] | None:
-        """One step back, for a Conv that reads `x` as `shape`."""
+    def absorbed(reader: _Reader) -> _Reader | None:
+        """One step back."""
+        conv, x, shape, gain = reader
         source = x.producer
         if source and isinstance(source.op, ops.Pad) and x.shape == shape:
-            padded = _padded(conv, source.op)
-            return (padded, source.inputs[0], source.inputs[0].shape) if padded else None
+            padded, inner = _padded(conv, source.op), source.inputs[0]
+            return _Reader(padded, inner, inner.shape, gain) if padded else None
         if source is None or sole.producer(x) is None or x in scaled:
             return None
         if isinstance(source.op, ops.Reshape):
-            return conv, source.inputs[0], shape
-        if (found := affine_of(source.op, source.inputs)) is None:
+            return reader._replace(x=source.inputs[0])
+        found = affine_of(source.op, source.inputs)
+        if found is None or (affine := found[1].by_channel(x.shape, shape[3])) is None:
             return None
-        folded = _preceded_by(conv, found[1].by_channel(x.shape, shape[3]))
-        return (folded, found[0], shape) if folded else None
+        if np.abs(affine.offset * gain).max() > (0 if x in measured else LARGEST_OFFSET):
+            return None
+        folded = _preceded_by(conv, affine)
+        return _Reader(folded, found[0], shape, gain * affine.scale) if folded else None
 
     def rule(builder: Builder, node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
         sole.visit(node, inputs)
-        scaled.update(new for old, new in zip(node.inputs, inputs, strict=True) if old in kept)
-        if not isinstance(conv := node.op, ops.Conv):
+        pairs = list(zip(node.inputs, inputs, strict=True))
+        scaled.update(new for old, new in pairs if old in kept)
+        measured.update(new for old, new in pairs if old in old_measurements)
+        if not isinstance(node.op, ops.Conv):
             return None
-        x, shape = inputs[0], inputs[0].shape
-        while x.producer and (step := absorbed(conv, x, shape)):
-            if step[0] is not conv:
-                builder.origin = builder.origin.merged(x.producer.origin)
-            conv, x, shape = step
-        return None if conv is node.op else builder.add(conv, builder.reshape(x, shape))
+        reader = _Reader(node.op, inputs[0], inputs[0].shape, np.ones(()))
+        while (source := reader.x.producer) and (earlier := absorbed(reader)):
+            if earlier.conv is not reader.conv:
+                builder.origin = builder.origin.merged(source.origin)
+            reader = earlier
+        if reader.conv is node.op:
+            return None
+        return builder.add(reader.conv, builder.reshape(reader.x, reader.shape))
 
     return rewrite(graph, rule)
 
@@ -76,11 +94,10 @@ def _padded(conv: ops.Conv, pad: ops.Pad) -> ops.Conv | None:
     return replace(conv, window=replace(window, before=before, after=after))
 
 
-def _preceded_by(conv: ops.Conv, affine: Affine | None) -> ops.Conv | None:
-    if affine is None or affine.clamps or conv.weights.dtype != FLOAT:
+def _preceded_by(conv: ops.Conv, affine: Affine) -> ops.Conv | None:
+    if affine.clamps or conv.weights.dtype != FLOAT:
         return None
-    largest = np.abs(affine.offset).max()
-    if largest > _LARGEST_OFFSET or (largest and conv.window.is_padded):
+    if affine.offset.any() and conv.window.is_padded:
         return None
     repeats = len(conv.weights) // conv.groups
     scale, offset = (

@@ -11,6 +11,7 @@ from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.rewrite import rewrite
 from onnx2mcu.ir.types import FLOAT, limits
 from onnx2mcu.passes.affine import Affine, affine_of
+from onnx2mcu.passes.digits import LARGEST_OFFSET, picks_inputs
 from onnx2mcu.passes.sole_readers import SoleReaders
 
 _LONGEST_PATH = 4
@@ -72,6 +73,12 @@ def _keeps_channels(node: Node, channels: int) -> bool:
 def _followed_by(conv: ops.Conv, after: Affine) -> ops.Conv | None:
     own = Affine(np.ones(len(conv.bias)), conv.bias.astype(np.float64), conv.low, conv.high)
     if conv.rescale is not None or (both := own.then(after)) is None:
+        return None
+    if (
+        np.any(both.scale != 1)
+        and np.abs(both.offset).max() > LARGEST_OFFSET
+        and picks_inputs(conv)
+    ):
         return None
     weights, weight_scale = conv.weights, conv.weight_scale
     with np.errstate(over="ignore"):

@@ -16,6 +16,8 @@ from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.ops import MeanPool, Normalize, Window
 from onnx2mcu.ir.types import INT64, Shape
 
+_MOST_DEVIATIONS = 64
+
 
 def _epsilon(node: OnnxNode) -> float:
     return node.number("epsilon", 1e-5)
@@ -44,6 +46,13 @@ def _per_channel(node: OnnxNode, position: int, what: str, shape: Shape, rank: i
     return node.builder.reshape(values, shape + (1,) * (rank - 1 - len(shape)))
 
 
+def _is_far_from_zero(mean: Tensor, variance: Tensor, epsilon: float) -> bool:
+    """One multiplication and one addition would then round away the values' last digits."""
+    if mean.data is None or variance.data is None:
+        return True
+    return bool(np.any(np.abs(mean.data) > _MOST_DEVIATIONS * np.sqrt(variance.data + epsilon)))
+
+
 @lowers("BatchNormalization", note="Inference only")
 def _batch_normalization(node: OnnxNode) -> Tensor:
     builder, x, epsilon = node.builder, node.input(0, 1), _epsilon(node)
@@ -60,6 +69,10 @@ def _batch_normalization(node: OnnxNode) -> Tensor:
         least = variance.data.min()
         require(least + epsilon > 0, f"variance {least} plus epsilon {epsilon} must be positive")
     factor = builder.map(lambda s, v: div(s, call("sqrt", add(v, epsilon))), scale, variance)
+    if _is_far_from_zero(mean, variance, epsilon):
+        return builder.map(
+            lambda value, m, f, b: scale_and_shift(sub(value, m), f, b), x, mean, factor, bias
+        )
     shift = builder.map(lambda b, m, f: sub(b, mul(m, f)), bias, mean, factor)
     return builder.map(scale_and_shift, x, factor, shift)
 
