@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from kernels.tile_cases import Cases
+from kernels.conv_cases import Cases
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale

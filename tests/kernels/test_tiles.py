@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kernels.tile_cases import Cases
+from kernels.conv_cases import Cases
 from onnx2mcu.backend.isa.scalar.arithmetic import numbers_of
 from onnx2mcu.backend.isa.scalar.layout import tiled_channels
 from onnx2mcu.ir import ops
