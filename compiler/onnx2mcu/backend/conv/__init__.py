@@ -1,0 +1,1 @@
+"""What every family's convolutions share: one driver, one epilogue and one packer."""
