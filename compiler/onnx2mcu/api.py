@@ -11,7 +11,7 @@ from onnx2mcu.errors import require
 from onnx2mcu.firmware import Project, make_vectors, write_project
 from onnx2mcu.folder.manifest import Manifest
 from onnx2mcu.folder.naming import checked_name, default_name
-from onnx2mcu.folder.stored import Folder, open_folder
+from onnx2mcu.folder.stored import Folder, open_folder, reading
 from onnx2mcu.folder.writing import check_destination, write_folder
 from onnx2mcu.frontend import Inspection
 from onnx2mcu.options import Options
@@ -23,7 +23,6 @@ from onnx2mcu.verify import profile as profile_folder
 from onnx2mcu.verify import verify as verify_folder
 from onnx2mcu.verify.board import BoardProfile, SerialPort, open_board, profile_on_board
 from onnx2mcu.verify.rounding import exact_outputs
-from onnx2mcu.verify.verification import own_samples
 
 StrPath = str | PathLike[str]
 
@@ -37,15 +36,15 @@ def compile(
 ) -> Manifest:
     """Writes the C for an ONNX file into the folder `output`, and returns its manifest.
 
-    The returned notices also say what differs from the folder's last compile.
+    The returned notices also say what differs from the folder's last compile, and what became of
+    edited files.
     """
     options, folder = options or Options(), Path(output)
     name = default_name(Path(model)) if options.name is None else checked_name(options.name)
     check_destination(folder, name)
     result = compile_model(Path(model), name, options, progress)
     changes = change_notices(last_options(folder / f"{name}.json"), result.manifest["record"])
-    write_folder(folder, name, result.files)
-    result.manifest["notices"] += changes
+    result.manifest["notices"] += changes + write_folder(folder, name, result.files)
     return result.manifest
 
 
@@ -88,23 +87,24 @@ def verify(
         "--port runs the firmware that is on the board, so --on, --cflags and --compiler "
         "don't go with it.",
     )
-    opened = open_folder(Path(folder))
-    images = recorded_images(opened.manifest, images)
-    sha256 = None if model is None else frontend.model_sha256(Path(model))
-    expected = Expected(min_sqnr, tuple(classes), sha256)
-    dataset = None if data is None else _test_samples(opened, Path(data), images, progress)
-    if port is not None:
-        with open_board(opened, _serial_port(port)) as board:
-            return verify_with(board, opened, dataset, progress, expected=expected)
-    build = build or BuildOptions()
-    return verify_folder(opened, dataset, on, progress, expected=expected, build=build)
+    with reading(Path(folder)) as opened:
+        images = recorded_images(opened.manifest, images)
+        sha256 = None if model is None else frontend.model_sha256(Path(model))
+        expected = Expected(min_sqnr, tuple(classes), sha256)
+        dataset = None if data is None else _test_samples(opened, Path(data), images, progress)
+        if port is not None:
+            with open_board(opened, _serial_port(port)) as board:
+                return verify_with(board, opened, dataset, progress, expected=expected)
+        build = build or BuildOptions()
+        return verify_folder(opened, dataset, on, progress, expected=expected, build=build)
 
 
 def profile(
     folder: StrPath, *, build: BuildOptions | None = None, progress: Progress = silent
 ) -> Profile:
     """Counts each layer's instructions on the emulated core of the folder's target."""
-    return profile_folder(open_folder(Path(folder)), progress, build=build or BuildOptions())
+    with reading(Path(folder)) as opened:
+        return profile_folder(opened, progress, build=build or BuildOptions())
 
 
 def profile_board(folder: StrPath, port: SerialPort | str) -> BoardProfile:
@@ -114,6 +114,6 @@ def profile_board(folder: StrPath, port: SerialPort | str) -> BoardProfile:
 
 def project(folder: StrPath, output: StrPath) -> Project:
     """Writes or updates an ESP-IDF application that tests and serves the folder's model."""
-    opened = open_folder(Path(folder))
-    vectors = make_vectors(opened, own_samples(opened), exact_outputs(opened.model))
-    return write_project(opened, Path(output), vectors)
+    with reading(Path(folder)) as opened:
+        vectors = make_vectors(opened, exact_outputs(opened.model))
+        return write_project(opened, Path(output), vectors)

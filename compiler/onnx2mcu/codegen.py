@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from onnx2mcu.backend import Selection, write_c
 from onnx2mcu.firmware import build_files
 from onnx2mcu.folder import stored
+from onnx2mcu.folder.fit import fit_warnings
 from onnx2mcu.folder.manifest import FORMAT, Manifest, Provenance
-from onnx2mcu.ir.model import Model, Samples
+from onnx2mcu.ir.model import Model
 from onnx2mcu.options import Options
 from onnx2mcu.report import describe
-from onnx2mcu.report.fit import fit_warnings
 from onnx2mcu.report.html import report_html
 from onnx2mcu.schedule.memory import check_plan, plan_memory
 from onnx2mcu.targets import target_named
@@ -28,11 +28,10 @@ def generate(
     name: str,
     options: Options,
     onnx: bytes,
-    samples: Samples,
     noise: Mapping[str, describe.Noise],
     provenance: Provenance | None = None,
 ) -> Output:
-    """`onnx` and `samples` are stored for `verify`."""
+    """`onnx` is stored for `verify`."""
     target = target_named(options.target)
     selection = Selection(target)
     least_ram = options.optimize == "ram"
@@ -67,4 +66,4 @@ def generate(
     manifest["files"] = sorted([*texts, f"{name}.json", f"{name}{stored.SUFFIX}"])
     texts[f"{name}.json"] = json.dumps(manifest, indent=1) + "\n"
     files = {file: text.encode() for file, text in texts.items()}
-    return Output(manifest, files | {f"{name}{stored.SUFFIX}": stored.pack(model, onnx, samples)})
+    return Output(manifest, files | {f"{name}{stored.SUFFIX}": stored.pack(model, onnx)})

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from onnx2mcu import frontend, passes, quantize
 from onnx2mcu.codegen import Output, generate
-from onnx2mcu.data import Dataset, load_samples, noise_samples
-from onnx2mcu.ir.model import Model, Samples
+from onnx2mcu.data import Dataset, load_samples
+from onnx2mcu.ir.model import Model
 from onnx2mcu.ir.types import INT8, INT16
 from onnx2mcu.options import Options, state_names
 from onnx2mcu.progress import Progress
 from onnx2mcu.record import provenance
 from onnx2mcu.report.describe import Noise
-from onnx2mcu.samples import KEPT_SAMPLES, few_to_store, public_samples, samples_for_all_ports
+from onnx2mcu.samples import samples_for_all_ports
 
 
 def _noted(model: Model, *notices: str) -> Model:
@@ -29,8 +29,8 @@ def _calibration(model: Model, options: Options, progress: Progress) -> Dataset 
 
 def _quantized(
     model: Model, dataset: Dataset | None, options: Options, progress: Progress
-) -> tuple[Model, Samples, Mapping[str, Noise]]:
-    """The model in the types that were asked for, samples of its inputs, and its layers' noise."""
+) -> tuple[Model, Mapping[str, Noise]]:
+    """The model in the types that were asked for, and its layers' noise."""
     if options.quantize in ("int8", "int16", "auto"):
         assert dataset is not None
         result = quantize.quantize(
@@ -41,11 +41,11 @@ def _quantized(
             pins=options.pins,
             progress=progress,
         )
-        return result.model, public_samples(model, dataset), result.noise
+        return result.model, result.noise
     if options.quantize is not None:
         dtype = INT8 if options.quantize == "weights-int8" else INT16
         model = quantize.quantize_weights(model, dtype)
-    return model, noise_samples([model.inputs[i] for i in model.public_inputs], KEPT_SAMPLES), {}
+    return model, {}
 
 
 def compile_model(path: Path, name: str, options: Options, progress: Progress) -> Output:
@@ -58,7 +58,7 @@ def compile_model(path: Path, name: str, options: Options, progress: Progress) -
     model = quantize.import_quantized(replace(model, graph=passes.prepare(model.graph)))
     dataset = _calibration(model, options, progress)
     made = provenance(model, loaded.sha256, replace(options, name=name), dataset)
-    model, samples, noise = _quantized(model, dataset, options, progress)
+    model, noise = _quantized(model, dataset, options, progress)
     model = replace(model, graph=passes.finish(model.graph))
     model = _noted(model, *quantize.float_islands(model))
-    return generate(model, name, options, loaded.onnx, few_to_store(samples), noise, made)
+    return generate(model, name, options, loaded.onnx, noise, made)

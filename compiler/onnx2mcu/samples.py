@@ -11,9 +11,6 @@ from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import Array
 
-KEPT_SAMPLES = 8
-_KEPT_BYTES = 1 << 18
-
 
 class _Lazy(Sequence[Sequence[Array]]):
     def __init__(self, sample_at: Callable[[int], Sequence[Array]], numbers: range) -> None:
@@ -73,10 +70,3 @@ def samples_for_all_ports(model: Model, dataset: Dataset) -> Samples:
         if all(any(row[state.input].any() for row in samples) for state in model.states):
             return samples
     return _with_states(model, public_samples(model, dataset))
-
-
-def few_to_store(samples: Samples) -> Samples:
-    """A few samples from across the data, for `verify` and the firmware's self-test."""
-    size = max(1, sum(value.nbytes for value in samples[0]))
-    count = min(len(samples), max(2, min(KEPT_SAMPLES, _KEPT_BYTES // size)))
-    return [samples[index * len(samples) // count] for index in range(count)]

@@ -181,7 +181,7 @@ def test_noise_repeats_and_keeps_indices_small(port):
         port("ids", (1, 99), "int64"),
         port("on", (), "bool"),
     ]
-    first, second = noise_samples(ports, 3), noise_samples(ports, 3)
+    first, second = noise_samples(ports, 4), noise_samples(ports, 4)
     assert [(x.shape, x.dtype) for x in first[2]] == [(p.shape, p.dtype) for p in ports]
     assert all(map(np.array_equal, first[2], second[2]))
-    assert first[0][1].max() > 250 and set(first[0][2].ravel()) == {0, 1}
+    assert first[3][1].max() > 250 and set(first[0][2].ravel()) == {0, 1}

@@ -1,3 +1,6 @@
+import json
+from contextlib import nullcontext
+
 import pytest
 
 import onnx2mcu
@@ -49,8 +52,52 @@ def test_what_cannot_be_an_application_is_refused(tmp_path):
     model, app = small_cnn(tmp_path), tmp_path / "app"
     with pytest.raises(InputError, match="cortex-m4"):
         onnx2mcu.project(compiled(model, target="cortex-m4"), app)
-    with pytest.raises(InputError, match="did not write"):
+    with pytest.raises(InputError, match="Keep the two apart"):
         onnx2mcu.project(compiled(model), tmp_path / "out")
+    with pytest.raises(InputError, match="did not write"):
+        onnx2mcu.project(tmp_path / "out", compiled(model, tmp_path / "other"))
     onnx2mcu.project(tmp_path / "out", app)
     with pytest.raises(InputError, match="application of the model 'net'"):
         onnx2mcu.project(compiled(model, tmp_path / "b", name="b"), app)
+
+
+@pytest.mark.parametrize(
+    ("target", "sizes", "placement", "words"),
+    [
+        ("esp32c3", {"arena_bytes": 321_000}, {}, "321,000 bytes of internal RAM"),
+        ("esp32", {"weight_bytes": 200_000}, {"weights": "internal"}, "Try --weights flash"),
+        ("esp32", {"weight_bytes": 4_200_000}, {}, "mapped flash"),
+        ("esp32s2", {"weight_bytes": 4_130_000}, {}, "mapped flash"),
+        ("esp32c3", {"weight_bytes": 8_400_000}, {}, "mapped flash"),
+        ("esp32", {"code": 140_000}, {"code": "internal"}, "instruction RAM"),
+        ("esp32", {"code": 70_000, "arena_bytes": 130_000}, {"code": "internal"}, None),
+        ("esp32s3", {"weight_bytes": 8_400_000, "arena_bytes": 900_000}, {"arena": "psram"}, None),
+    ],
+)
+def test_what_cannot_link_is_refused(tmp_path, target, sizes, placement, words):
+    file, app = (
+        compiled(small_cnn(tmp_path), target=target, **placement) / "net.json",
+        tmp_path / "a",
+    )
+    manifest = json.loads(file.read_text()) | sizes
+    manifest["flash_bytes"] = manifest["weight_bytes"] + sizes.get("code", 5000)
+    file.write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=words) if words else nullcontext():
+        onnx2mcu.project(file.parent, app)
+    assert app.exists() == (words is None)
+
+
+@pytest.mark.parametrize(
+    ("target", "quantize", "said"),
+    [
+        ("esp32c3", None, True),
+        ("esp32s2", None, True),
+        ("esp32c6", "int8", False),
+        ("esp32s3", None, False),
+        ("portable", None, False),
+    ],
+)
+def test_float_on_a_chip_with_no_fpu_is_pointed_out(tmp_path, target, quantize, said):
+    out = compiled(small_cnn(tmp_path), quantize=quantize, target=target)
+    assert ("no FPU" in (out / "net.json").read_text()) == said
+    assert ("no FPU" in str(onnx2mcu.project(out, tmp_path / "app").notices)) == said

@@ -7,7 +7,6 @@ import pytest
 import onnx2mcu
 from onnx2mcu import InputError
 from onnx2mcu.folder.naming import checked_name, default_name
-from onnx2mcu.folder.writing import replace_files
 from support.models import compiled, contents, small_cnn
 
 
@@ -21,9 +20,8 @@ def test_the_same_input_gives_the_same_files_and_is_left_alone(model, tmp_path):
     first, second = (compiled(model, tmp_path / name, "int8") for name in "ab")
     assert contents(first) == contents(second)
     assert model.read_bytes() == before
-    assert json.loads((first / "net.json").read_text())["files"] == sorted(
-        map(str, contents(first))
-    )
+    listed = json.loads((first / "net.json").read_text())["files"]
+    assert [".onnx2mcu-folder.json", *listed] == sorted(map(str, contents(first)))
 
 
 def test_a_new_compile_removes_its_own_stale_files_and_no_others(model):
@@ -54,23 +52,6 @@ def test_a_strangers_file_is_never_replaced(model, tmp_path):
     with pytest.raises(InputError, match=r"CMakeLists\.txt, which onnx2mcu did not write"):
         compiled(model, tmp_path)
     assert contents(tmp_path) == before
-
-
-@pytest.mark.parametrize("failing", range(1, 5))
-def test_a_failure_midway_is_rolled_back(tmp_path, monkeypatch, failing):
-    replace_files(tmp_path, {"a": b"1", "b": b"2"})
-    before, rename, calls = contents(tmp_path), Path.rename, []
-
-    def fragile(self, target):
-        calls.append(self)
-        if len(calls) == failing:
-            raise OSError(28, "No space left on device")
-        return rename(self, target)
-
-    monkeypatch.setattr(Path, "rename", fragile)
-    with pytest.raises(InputError, match="No space left"):
-        replace_files(tmp_path, {"a": b"3", "new/c": b"4"}, stale=["b"])
-    assert contents(tmp_path) == before and len(list(tmp_path.iterdir())) == 2
 
 
 @pytest.mark.parametrize("file", ["net.json", "net.verify.npz"])

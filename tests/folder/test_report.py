@@ -28,7 +28,7 @@ def test_the_report_shows_each_layer_and_buffer_and_the_chips_limits(tmp_path):
     manifest, page = json.loads((out / "net.json").read_text()), Page(out)
     assert page.tags.count("rect") == len(manifest["buffers"])
     assert all(layer["name"] in page.text for layer in manifest["layers"])
-    for words in (f"{manifest['arena_bytes']:,}", "328,704", "1,048,576", "SQNR"):
+    for words in (f"{manifest['arena_bytes']:,}", "321,296", "1,048,576", "SQNR"):
         assert words in page.text
 
 

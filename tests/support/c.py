@@ -48,9 +48,12 @@ def as_model(graph):
 
 def compile_graph(graph, path, samples=(), **options):
     """An output folder named `net` for a Graph or Model, with no passes run."""
-    output = generate(as_model(graph), "net", Options(**options), b"", list(samples), {})
+    output = generate(as_model(graph), "net", Options(**options), b"", {})
     write_folder(Path(path), "net", output.files)
-    return open_folder(Path(path))
+    folder = open_folder(Path(path))
+    if samples:
+        vars(folder)["samples"] = list(samples)  # In place of the seeded ones.
+    return folder
 
 
 def build_and_run(folder, main, data=b"", flags=()):

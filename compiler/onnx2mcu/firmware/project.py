@@ -3,16 +3,23 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from onnx2mcu.errors import InputError, require
-from onnx2mcu.firmware import edits
+from onnx2mcu.firmware.old_samples import remove_old_samples
 from onnx2mcu.firmware.vectors import Vectors
-from onnx2mcu.folder.manifest import Manifest
-from onnx2mcu.folder.stored import Folder
+from onnx2mcu.folder.edits import Ledger, Role, plan_update
+from onnx2mcu.folder.fit import float_warnings, tight_demands
+from onnx2mcu.folder.manifest import FORMAT, WARNING, Manifest
+from onnx2mcu.folder.stored import SUFFIX, Folder
+from onnx2mcu.folder.transaction import locked_for_writing, replace_files
+from onnx2mcu.folder.writing import role_in_folder
 from onnx2mcu.resources import RUNTIME_C, render
-from onnx2mcu.targets import APP_PARTITION, IDF_FLASH_ALLOWANCE, KIB, target_named
+from onnx2mcu.targets import APP_PARTITION, IDF_FLASH_ALLOWANCE, KIB, Target, target_named
 
+_LEDGER = ".onnx2mcu-project.json"
+_BINDINGS = ("firmware_model.c", "firmware_model.h")
 _APP_OFFSET = 64 * KIB
 _FLASH_MEGABYTES = (2, 4, 8, 16, 32)
 _DEFAULT_WATCHDOG_SECONDS, _MOST_WATCHDOG_SECONDS = 5, 60
@@ -57,56 +64,96 @@ def _watchdog_seconds(manifest: Manifest) -> int | None:
 
 
 def _component_files(folder: Folder, component: str) -> dict[str, bytes]:
-    names = [Path(file).name for file in folder.manifest["files"]]
+    """All but the archive, which has the original model and, in format 1, samples."""
+    names = [Path(file).name for file in folder.manifest["files"] if not file.endswith(SUFFIX)]
     try:
-        return {f"components/{component}/{n}": (folder.path / n).read_bytes() for n in names}
+        return {f"{component}/{n}": (folder.path / n).read_bytes() for n in names}
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read. Compile the model again.") from error
 
 
+def _application_files(
+    folder: Folder, target: Target, component: str, vectors: Vectors
+) -> dict[str, bytes]:
+    partition = _partition(folder.manifest["flash_bytes"] + len(vectors.data))
+    values = {
+        "name": folder.name,
+        "NAME": folder.name.upper(),
+        "manifest": folder.manifest,
+        "target": target,
+        "component": Path(component).name,
+        "vectors": vectors,
+        "partition": partition,
+        "watchdog_seconds": _watchdog_seconds(folder.manifest),
+    }
+    at_top = ["CMakeLists.txt", "sdkconfig.defaults", *(["partitions.csv"] if partition else [])]
+    templates = {file: file for file in at_top} | {"main/CMakeLists.txt": "main_CMakeLists.txt"}
+    templates |= {f"main/{file}": file for file in ("main.c", *_BINDINGS)}
+    files = {f"main/{c.name}": c.read_bytes() for c in sorted((RUNTIME_C / "firmware").iterdir())}
+    files |= {file: render(f"project/{t}.j2", **values).encode() for file, t in templates.items()}
+    return files | _component_files(folder, component)
+
+
+def _role(name: str, file: str) -> Role:
+    path = Path(file)
+    if path.parts[0] != "components":
+        return Role.MODEL if path.name in _BINDINGS else Role.SETTING
+    role = role_in_folder(name, path.name)
+    return Role.MODEL if role is Role.DESCRIPTION else role  # Nothing reads this copy back.
+
+
+def _last_project(app: Path, name: str) -> Ledger:
+    if not (app / _LEDGER).exists():
+        require(
+            not (app / "CMakeLists.txt").exists(),
+            f"{app} holds a project that onnx2mcu did not write. Choose a new folder with -o, or "
+            "copy the model's folder into that project's components/.",
+        )
+        return Ledger(name)
+    ledger = Ledger.read(app / _LEDGER)
+    if ledger is None:
+        raise InputError(f"{app / _LEDGER} is damaged. Restore it, or choose a new -o.")
+    require(ledger.format <= FORMAT, f"{app} was written by a newer onnx2mcu. Upgrade onnx2mcu.")
+    require(
+        ledger.name == name,
+        f"{app} is the application of the model {ledger.name!r}. Choose another -o.",
+    )
+    return ledger
+
+
+def _update(app: Path, name: str, component: str, files: dict[str, bytes]) -> list[str]:
+    with locked_for_writing(app):
+        before, after = _last_project(app, name), Ledger.of(name, files)
+        update = plan_update(app, before, files, partial(_role, name))
+        if before.format == 1:
+            remove_old_samples(app, component, update)
+        replace_files(app, update.writes | {_LEDGER: after.encoded()}, update.stale)
+    defaults = "sdkconfig.defaults"
+    if (app / "sdkconfig").exists() and after.digests[defaults] != before.digests.get(defaults):
+        return [*update.notices, f"{defaults} changed. Delete {app / 'sdkconfig'} to apply it."]
+    return update.notices
+
+
 def write_project(folder: Folder, app: Path, vectors: Vectors) -> Project:
     manifest, target = folder.manifest, target_named(folder.manifest["target"])
+    component = f"components/onnx2mcu_{folder.name}"
     require(
         target.idf_target or target.name == "portable",
         f"{folder.path} was compiled for {target.name}, and `project` writes ESP-IDF "
         "applications. Compile with an ESP32 chip as --target.",
     )
     require(app.is_dir() or not app.exists(), f"-o {app} is a file, not a folder.")
-    component = f"onnx2mcu_{folder.name}"
-    partition = _partition(manifest["flash_bytes"] + len(vectors.data))
-    values = {
-        "name": folder.name,
-        "NAME": folder.name.upper(),
-        "manifest": manifest,
-        "target": target,
-        "component": component,
-        "vectors": vectors,
-        "partition": partition,
-        "watchdog_seconds": _watchdog_seconds(manifest),
-    }
-
-    def rendered(template: str) -> bytes:
-        return render(f"project/{template}.j2", **values).encode()
-
-    of_model = _component_files(folder, component)
-    of_model |= {
-        f"main/{file}": rendered(file) for file in ("firmware_model.c", "firmware_model.h")
-    }
-    files = {f"main/{c.name}": c.read_bytes() for c in sorted((RUNTIME_C / "firmware").iterdir())}
-    files |= {
-        "main/main.c": rendered("main.c"),
-        "main/CMakeLists.txt": rendered("main_CMakeLists.txt"),
-    }
-    for file in [
-        "CMakeLists.txt",
-        "sdkconfig.defaults",
-        *(["partitions.csv"] if partition else []),
-    ]:
-        files[file] = rendered(file)
-    try:
-        notices = edits.update(app, folder.name, files | of_model, of_model)
-    except OSError as error:
-        raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
+    require(
+        folder.path.resolve() not in (app.resolve(), (app / component).resolve()),
+        f"-o {app} would write over the output folder {folder.path}. Keep the two apart.",
+    )
+    tight = tight_demands(manifest, target, len(vectors.data))
+    refusals = [demand.words(target) for demand in tight if demand.cannot_link]
+    require(not refusals, f"The application could not be linked. {' '.join(refusals)}")
+    files = _application_files(folder, target, component, vectors)
+    notices = _update(app, folder.name, component, files)
+    notices += [WARNING + demand.words(target) for demand in tight]
+    notices += float_warnings(manifest, target)
     if target.idf_target is None:
         notices.append("The model is portable: choose a chip with `idf.py set-target` first.")
-    return Project(str(app), sorted(files | of_model), notices)
+    return Project(str(app), sorted(files), notices + folder.notices)

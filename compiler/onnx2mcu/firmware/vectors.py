@@ -6,7 +6,6 @@ import numpy as np
 
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.ir.model import Samples
 from onnx2mcu.ir.reference import invoke_model, stored_inputs
 from onnx2mcu.ir.types import FLOAT, Array
 
@@ -38,14 +37,14 @@ def _tolerance(values: Array, exact: bool, quantized: bool) -> float:
     return max(1.0, _INTEGER_TOLERANCE * reach)
 
 
-def make_vectors(folder: Folder, samples: Samples, exact: list[bool]) -> Vectors:
+def make_vectors(folder: Folder, exact: list[bool]) -> Vectors:
     """`exact` tells, for each public output, whether no float rounding can reach it."""
     model = folder.model
     inputs = [model.graph.inputs[index] for index in model.public_inputs]
     outputs = [model.graph.outputs[index] for index in model.public_outputs]
     size = max(1, sum(tensor.nbytes for tensor in inputs + outputs))
     count = max(1, min(_MOST_BYTES // size, _MOST_MACS // max(1, folder.manifest["macs"])))
-    calls = [stored_inputs(model, sample) for sample in samples[:count]]
+    calls = [stored_inputs(model, sample) for sample in folder.samples[:count]]
     answers = list(invoke_model(model, calls))
     quantized = [model.outputs[index].quant is not None for index in model.public_outputs]
     columns = map(np.stack, zip(*answers, strict=True))

@@ -2,7 +2,7 @@
 
 from typing import Any, NotRequired, TypedDict
 
-FORMAT = 1
+FORMAT = 2
 WARNING = "Warning: "
 """How a notice starts if the user should act on it."""
 

@@ -3,18 +3,24 @@
 import io
 import json
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from onnx2mcu.errors import InputError, require
-from onnx2mcu.folder.manifest import FORMAT, Manifest
+from onnx2mcu.folder.manifest import FORMAT, WARNING, Manifest
+from onnx2mcu.folder.seeded import seeded_samples
+from onnx2mcu.folder.transaction import locked_for_reading
 from onnx2mcu.ir import serial
 from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.types import Array
 
 SUFFIX = ".verify.npz"
+_CALIBRATED = ("int8", "int16", "auto")
 
 
 @dataclass(frozen=True)
@@ -25,8 +31,20 @@ class Folder:
     """The graph that the C computes."""
     onnx: bytes
     """The original model, with any external weights inside it."""
-    samples: Samples
-    """A few samples of the public inputs: from the calibration data, or else seeded noise."""
+
+    @cached_property
+    def samples(self) -> Samples:
+        """Seeded values of the public inputs. Those that format 1 stored are never read."""
+        return seeded_samples(self.model)
+
+    @property
+    def notices(self) -> list[str]:
+        if self.manifest["format"] > 1 or self.manifest["quantize"] not in _CALIBRATED:
+            return []
+        return [
+            f"{WARNING}{self.path / self.name}{SUFFIX} holds some of your calibration samples, "
+            "as format 1 did. Compile the model again to remove them."
+        ]
 
     @property
     def name(self) -> str:
@@ -38,12 +56,10 @@ class Folder:
         return [self.path / f"{self.name}.c", self.path / f"{self.name}_weights.c"]
 
 
-def pack(model: Model, onnx: bytes, samples: Samples) -> bytes:
+def pack(model: Model, onnx: bytes) -> bytes:
     arrays: dict[str, Array] = {
         "format": np.array(FORMAT),
         "onnx": np.frombuffer(onnx, np.uint8),
-        "sample_count": np.array(len(samples)),
-        **{f"samples{i}": np.stack(column) for i, column in enumerate(zip(*samples, strict=True))},
         **serial.to_arrays(model),
     }
     packed = io.BytesIO()
@@ -61,7 +77,20 @@ def model_names(path: Path) -> list[str]:
     return sorted(file.name.removesuffix(SUFFIX) for file in path.glob(f"*{SUFFIX}"))
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[Folder]:
+    """The folder, which no compile changes until the block ends."""
+    with locked_for_reading(path):
+        yield _read(path)
+
+
 def open_folder(path: Path) -> Folder:
+    """For what is read at once. Use `reading` where the C is needed too."""
+    with reading(path) as folder:
+        return folder
+
+
+def _read(path: Path) -> Folder:
     again = "Write it with `onnx2mcu compile MODEL.onnx -o DIR`."
     require(path.is_dir(), f"{path} is not a folder. {again}")
     names = model_names(path)
@@ -77,10 +106,6 @@ def open_folder(path: Path) -> Folder:
         require(manifest["name"] == names[0], f"{file} describes another model. {again}")
         file = path / f"{names[0]}{SUFFIX}"
         with np.load(file, allow_pickle=False) as arrays:
-            model = serial.from_arrays(arrays)
-            rows = range(int(arrays["sample_count"]))
-            columns = [arrays[f"samples{i}"] for i in range(len(model.public_inputs)) if rows]
-            samples = [[np.asarray(column[row]) for column in columns] for row in rows]
-            return Folder(path, manifest, model, arrays["onnx"].tobytes(), samples)
+            return Folder(path, manifest, serial.from_arrays(arrays), arrays["onnx"].tobytes())
     except (OSError, EOFError, ValueError, LookupError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(f"{file} is missing or damaged ({error}). {again}") from error

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from onnx2mcu.folder.fit import internal_ram
 from onnx2mcu.folder.manifest import BufferEntry, Manifest
 from onnx2mcu.report.describe import exponent_text
-from onnx2mcu.report.fit import internal_ram
 from onnx2mcu.resources import render
 from onnx2mcu.targets import APP_PARTITION, Target
 
@@ -47,7 +47,7 @@ def report_html(manifest: Manifest, target: Target) -> str:
         "report/report.html.j2",
         m=manifest,
         target=target,
-        ram=internal_ram(manifest),
+        ram=internal_ram(manifest, target),
         partition=APP_PARTITION if target.idf_target else None,
         picture=_ArenaPicture(manifest),
         exponent_text=exponent_text,

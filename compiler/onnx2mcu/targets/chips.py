@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from onnx2mcu.errors import InputError
 
 KIB = 1024
+_MIB = KIB * KIB
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Target:
     static_ram: int | None = None
     """Bytes that static data can take, before ESP-IDF's own use."""
     psram: bool = False
+    code_ram: int | None = None
+    """Bytes for code, where that does not come out of `static_ram`."""
+    mapped_flash: int | None = None
+    """Bytes of constants that the chip can address."""
 
 
 APP_PARTITION = 1024 * KIB
@@ -62,18 +67,18 @@ TARGETS = {
     for target in (
         Target("portable", ("scalar",), "rv32imc", _RV32),
         Target("esp32", ("mac16", "scalar"), "xtensa", _LX6, Cache(32 * KIB, 19),
-               "esp32", 180_736, psram=True),
+               "esp32", 180_736, psram=True, code_ram=128 * KIB, mapped_flash=4 * _MIB),
         Target("esp32s2", ("scalar",), "xtensa", _LX7_S2, Cache(8 * KIB, 9.5),
-               "esp32s2", 168 * KIB, psram=True),
+               "esp32s2", 168 * KIB, psram=True, mapped_flash=4 * _MIB - 64 * KIB),
         Target("esp32s3", ("mac16", "scalar"), "xtensa", _LX7_S3, Cache(32 * KIB, 9.5),
-               "esp32s3", 341_760, psram=True),
+               "esp32s3", 341_760, psram=True, mapped_flash=32 * _MIB),
         Target("esp32c3", ("riscv", "scalar"), "rv32imc", _RV32, Cache(16 * KIB, 9.5),
-               "esp32c3", 321_296),
+               "esp32c3", 321_296, mapped_flash=8 * _MIB),
         Target("esp32c6", ("riscv", "scalar"), "rv32imc", _RV32_PREDICTING, Cache(32 * KIB, 9.5),
-               "esp32c6", 452_112),
+               "esp32c6", 452_112, mapped_flash=16 * _MIB),
         # Before revision 3 the P4's RAM is two regions, and an array must lie in one.
         Target("esp32p4", ("riscv", "scalar"), "rv32imc", _RV32_P4, Cache(128 * KIB, 21),
-               "esp32p4", 384 * KIB, psram=True),
+               "esp32p4", 384 * KIB, psram=True, code_ram=175 * KIB, mapped_flash=64 * _MIB),
         Target("cortex-m4", ("smlad", "scalar"), "cortex-m4", _M4),
     )
 }  # fmt: skip

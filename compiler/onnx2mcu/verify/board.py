@@ -26,7 +26,6 @@ from onnx2mcu.verify.runner import (
     visible_at_hooks,
 )
 from onnx2mcu.verify.serial_link import DEFAULT_BAUD, MOST_BYTES, BoardWasReset, Link, open_link
-from onnx2mcu.verify.verification import own_samples
 
 _ATTEMPTS = 4
 _BOOT_SECONDS = 10.0
@@ -190,7 +189,7 @@ class BoardProfile:
 
 def profile_on_board(folder: Folder, port: SerialPort) -> BoardProfile:
     """Checks the folder's first sample, and then times it with the caches warm."""
-    samples, counts, difference = own_samples(folder)[:1], {}, None
+    samples, counts, difference = folder.samples[:1], {}, None
     with open_board(folder, port) as board:
         try:
             list(Checker(folder, board, samples).outputs())

@@ -12,7 +12,7 @@ from onnx2mcu.verify.checker import Checker, Differs
 from onnx2mcu.verify.harness import open_harness
 from onnx2mcu.verify.machine import DEFAULT_BUILD, BuildOptions
 from onnx2mcu.verify.runner import Difference, RunFault
-from onnx2mcu.verify.verification import core_of, own_samples
+from onnx2mcu.verify.verification import core_of
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ def profile(
     build: BuildOptions = DEFAULT_BUILD,
     layers: bool = True,
 ) -> Profile:
-    """Measures the folder's first sample. Without `layers`, it saves a second build."""
-    core, samples = core_of(folder, build), own_samples(folder)[:1]
+    """Measures the first seeded sample. Without `layers`, it saves a second build."""
+    core, samples = core_of(folder, build), folder.samples[:1]
     inputs, task = stored_inputs(folder.model, samples[0]), f"Profiling on {core.name}"
     with open_harness(folder, core) as harness:
         try:

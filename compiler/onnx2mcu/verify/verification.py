@@ -5,14 +5,10 @@ import math
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from onnx2mcu.data import Dataset
 from onnx2mcu.errors import require
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.model import Samples
-from onnx2mcu.ir.ops.movement import IndexOutOfRange
-from onnx2mcu.ir.reference import run_model
 from onnx2mcu.progress import Progress, silent
 from onnx2mcu.targets import target_named
 from onnx2mcu.verify.accuracy import Accuracy, Scorer
@@ -67,7 +63,7 @@ def verify(
     expected: Expected = _AS_RECORDED,
     build: BuildOptions = DEFAULT_BUILD,
 ) -> Verification:
-    """Builds the C in `folder` and runs it on `dataset`, or else on the folder's own samples."""
+    """Builds the C in `folder` and runs it on `dataset`, or else on seeded samples."""
     require(on in ("host", "emulator"), f"--on {on!r} is unknown. Choose host or emulator.")
     machine = Host(build) if on == "host" else core_of(folder, build)
     with open_harness(folder, machine) as harness:
@@ -86,7 +82,7 @@ def verify_with(
     *,
     expected: Expected = _AS_RECORDED,
 ) -> Verification:
-    samples = own_samples(folder) if dataset is None else _public_samples(folder, dataset)
+    samples = folder.samples if dataset is None else _public_samples(folder, dataset)
     checker = Checker(folder, runner, samples)
     recorded = folder.manifest.get("classes", ())
     truth, label_notices = truth_of(folder.model, dataset, recorded, expected.classes)
@@ -104,8 +100,8 @@ def verify_with(
         difference = scorer.verdict() or _shortfall(scorer.accuracy(), expected.min_sqnr)
     except Differs as differs:
         difference = differs.difference
-    notices = [*(_OWN_SAMPLES if dataset is None else dataset.notices), *label_notices]
-    notices += [*ranges.notices(), *scorer.notices]
+    notices = [*(_SEEDED if dataset is None else dataset.notices), *label_notices]
+    notices += [*ranges.notices(), *scorer.notices, *folder.notices]
     if foreign := _foreign_parts(folder, runner, expected.model_sha256):
         message = " ".join([difference.message, *foreign] if difference else foreign)
         difference = replace(difference or Difference(""), message=message)
@@ -136,23 +132,7 @@ def _foreign_parts(folder: Folder, runner: Runner, model_sha256: str | None) -> 
     return found
 
 
-_OWN_SAMPLES = (
-    "The samples are the folder's own, from the calibration data or else noise. "
-    "Give --data to measure accuracy.",
-)
-
-
-def own_samples(folder: Folder) -> Samples:
-    """The stored samples, with zeros for their integers if noise makes a bad index."""
-    try:
-        if any(value.dtype.kind in "iu" for value in folder.samples[0]):
-            list(run_model(folder.model, folder.samples))
-    except IndexOutOfRange:
-        return [
-            [np.zeros_like(value) if value.dtype.kind in "iu" else value for value in sample]
-            for sample in folder.samples
-        ]
-    return folder.samples
+_SEEDED = ("The samples are seeded noise. Give --data to measure accuracy.",)
 
 
 def _public_samples(folder: Folder, dataset: Dataset) -> Samples:
