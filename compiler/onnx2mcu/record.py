@@ -17,7 +17,7 @@ from onnx2mcu.folder.manifest import Manifest, Provenance, Record
 from onnx2mcu.ir.model import Model
 from onnx2mcu.options import Options
 from onnx2mcu.text import printable
-from onnx2mcu.verify.classes import class_count
+from onnx2mcu.verify.classes import classes_in
 
 _FLAGS = {
     "input_shapes": "input-shape",
@@ -46,11 +46,9 @@ def provenance(
     for port, (least, most) in zip(dataset.ports, dataset.ranges, strict=True):
         if least <= most:
             record["ranges"][port.name] = _rounded_outwards(least, most)
-    # Sub-folders may be days or speakers, or only some of the classes.
-    complete = len(dataset.classes) > 1 and class_count(model) in (len(dataset.classes), None)
-    if not complete:
-        return Provenance(record=record)
-    return Provenance(classes=list(dataset.classes), record=record)
+    if classes := classes_in(dataset, model):
+        return Provenance(classes=classes, record=record)
+    return Provenance(record=record)
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from onnx2mcu.data import ImageOptions
 from onnx2mcu.errors import InputError
@@ -82,3 +82,38 @@ def test_a_damaged_image_is_named(read, tmp_path):
     (tmp_path / "b.jpg").write_bytes(b"not an image")
     with pytest.raises(InputError, match=r"b\.jpg cannot be read"):
         read((1, 5, 6, 3))
+
+
+def test_folders_of_numbers_are_numbered_as_text_and_an_empty_one_counts(tmp_path, load, port):
+    for number in range(12):
+        (tmp_path / str(number)).mkdir()
+        if number != 1:
+            Image.new("L", (4, 4), number).save(tmp_path / str(number) / "a.png")
+    dataset, _ = load(tmp_path, port(shape=(1, 1, 4, 4)))
+    assert dataset.classes[:5] == ("0", "1", "10", "11", "2")
+    assert dataset.labels.tolist() == [0, 4, 5, 6, 7, 8, 9, 10, 11, 2, 3]
+
+
+def test_no_file_is_skipped_in_silence(tmp_path, load, port):
+    for name in ("a.jfif", "b.JPE", "c.pjpeg", "d"):
+        Image.new("L", (4, 4), 9).save(tmp_path / name, "JPEG")
+    for name in ("notes.txt", "Thumbs.db", ".DS_Store"):
+        (tmp_path / name).write_text("no image")
+    dataset, (got,) = load(tmp_path, port(shape=(4, 4)))
+    assert len(got) == 3 and dataset.notices[1].endswith("skipped: 1 without a suffix, 1 .txt.")
+    (tmp_path / "e.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(InputError, match=r"e\.HEIC cannot be read"):
+        load(tmp_path, port(shape=(4, 4)))
+
+
+@pytest.mark.parametrize(("suffix", "mode"), [("jpg", "RGB"), ("png", "P"), ("tif", "L")])
+def test_a_large_photo_is_turned_and_shrunk_as_a_plain_resize_would(
+    suffix, mode, tmp_path, load, port
+):
+    photo = Image.fromarray(PIXELS).resize((2503, 2101), Image.Resampling.BILINEAR).convert(mode)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    photo.save(tmp_path / f"a.{suffix}", exif=exif, compress_level=0)
+    _, (got,) = load(tmp_path, port(shape=(1, 32, 24, 3)))
+    upright = photo.convert("RGB").transpose(Image.Transpose.ROTATE_270)
+    assert np.abs(got[0, 0] - upright.resize((24, 32), Image.Resampling.BILINEAR)).max() <= 2

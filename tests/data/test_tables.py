@@ -9,10 +9,10 @@ VALUES = [[1.5, -2, 1234.25], [0.125, 5, 6]]
 
 @pytest.fixture
 def read(tmp_path, load, port):
-    def run(content, *ports):
+    def run(content, *ports, **options):
         path = tmp_path / "data.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        dataset, columns = load(path, *(ports or [port(shape=(1, 3))]))
+        dataset, columns = load(path, *(ports or [port(shape=(1, 3))]), **options)
         return dataset, *(column[:, 0].tolist() for column in columns)
 
     return run
@@ -87,6 +87,7 @@ def test_several_inputs_take_columns_by_order_or_by_name(read, port):
         ("a,b,label\n1,2,0\n", "2 columns of numbers"),
         (",a,b\n0,1,2\n1,3,4\n", "2 columns of numbers"),
         ("a,b,c\n", "no numbers"),
+        (CLEAN.encode("utf-16-le"), "encoded as UTF-8"),
     ],
 )
 def test_doubtful_rows_are_refused_by_line(content, words, read):
@@ -98,3 +99,65 @@ def test_a_notice_gives_the_order_in_which_named_columns_are_taken(read):
     (notice,) = read(f"z,y,x\n{CLEAN}")[0].notices
     assert notice.endswith("in the file's order: 'z', 'y', 'x'.")
     assert read(CLEAN)[0].notices == ()
+
+
+def lines(rows):
+    return "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
+READINGS = np.random.default_rng(0).uniform(0, 1, (30, 6)).round(3)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        (range(400, 460, 10), READINGS),
+        (range(400, 460, 10), (READINGS * 1023).astype(int)),
+        ([410, 435, 460, 485, 510, 560], (READINGS * 1023).astype(int)),
+        ([3999.6, 3997.7, 3995.8, 3993.9, 3992.0, 3990.1], READINGS),
+        ([1, 2, 3], READINGS[:2, :3]),
+        ([940, 660], READINGS[:, :2]),
+        ([101, 307, 205], READINGS[:, :3]),
+        ([0, 1, 2], (READINGS[:, :3] * 9).astype(int)),
+    ],
+)
+def test_a_row_that_may_be_a_header_is_refused_and_the_advice_works(header, rows, read, port):
+    x, content = port(shape=(1, len(header))), lines([header, *rows])
+    with pytest.raises(InputError, match=r"line 1: .* may be a header or a sample"):
+        read(content, x)
+    dataset, values = read(f"#{content}", x)
+    assert np.allclose(values, rows) and dataset.column_names == tuple(map(str, header))
+    assert np.allclose(read(content, x, column_names=dataset.column_names)[1], rows)
+    assert np.allclose(read(lines(["abcdef"[: len(header)]]) + content, x)[1], [header, *rows])
+
+
+@pytest.mark.parametrize("header", ["0,1,2,species", "400,410,420,label", "400,410,420,Class"])
+def test_numbers_beside_a_name_are_a_header(header, read):
+    dataset, values = read(f"{header}\n1.5,-2,1234.25,walk\n0.125,5,6,run\n")
+    assert values == VALUES and dataset.classes == ("run", "walk")
+
+
+def test_ordinary_first_rows_stay_samples(read, port):
+    random = np.random.default_rng(1)
+    for width in [1, 2, 3, 4, 5, 12] * 5:
+        noise = random.normal(0, 1, (20, width))
+        for rows in (noise.round(2), (noise + 10 * np.arange(width)).round(1)):
+            assert np.allclose(read(lines(rows), port(shape=(1, width)))[1], rows)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "c,a,b\n1234.25,1.5,-2\n6,0.125,5\n",
+        "C ; extra; A; B\n1234,25;7;1,5;-2\n6;8;0,125;5\n",
+        f"a,renamed,c\n{CLEAN}",
+        CLEAN,
+    ],
+)
+def test_known_columns_are_found_by_name(content, read):
+    assert read(content, column_names=["a", "b", "c"])[1] == VALUES
+
+
+def test_known_columns_that_moved_and_changed_are_refused(read):
+    with pytest.raises(InputError, match=r"'c' where the calibration data had 'a'.*lacks 'b'"):
+        read(f"c,a,renamed\n{CLEAN}", column_names=["a", "b", "c"])

@@ -11,6 +11,7 @@ from onnx2mcu.data import Dataset
 from onnx2mcu.data.column import listed
 from onnx2mcu.data.labels import name_key
 from onnx2mcu.errors import require
+from onnx2mcu.folder.manifest import WARNING
 from onnx2mcu.ir.model import Model, Port
 from onnx2mcu.ir.ops.reduction import ArgReduce
 from onnx2mcu.ir.types import INT64, Array
@@ -44,6 +45,17 @@ def class_count(model: Model) -> int | None:
     return None
 
 
+def classes_in(dataset: Dataset, model: Model) -> list[str]:
+    """The data's class names, if they are as many as the model's. Sub-folders may be days."""
+    names, count = list(dataset.classes), class_count(model)
+    if dataset.labels is not None and count is not None and len(names) > count:
+        # 'Walk' beside 'walk' is one class only where the model has no room for two.
+        sizes = np.bincount(dataset.labels, minlength=len(names))
+        commonest = {name_key(name): name for _, name in sorted(zip(sizes, names, strict=True))}
+        names = sorted(commonest.values())
+    return names if len(names) > 1 and count in (None, len(names)) else []
+
+
 @dataclass(frozen=True)
 class Truth:
     """The true class of each sample, as one public output numbers them."""
@@ -58,58 +70,66 @@ def truth_of(
     model: Model, dataset: Dataset | None, recorded: Sequence[str], given: Sequence[str]
 ) -> tuple[Truth | None, list[str]]:
     """With notices. Refuses names whose numbers would be a guess."""
-    if dataset is None or (labels := dataset.labels) is None:
+    if dataset is None or dataset.labels is None:
         return None, []
     ports = [model.outputs[index] for index in model.public_outputs]
     outputs = [index for index, port in enumerate(ports) if names_a_class(port)]
     if not outputs:
         return None, ["The labels are not used: no output is a class or class scores."]
-    count, names = class_count(model), dataset.classes
-    if given:
-        require(
-            count in (None, len(given)),
-            f"--classes has {len(given)} names, but the model has {count} classes.",
-        )
-        require(len(set(given)) == len(given), "--classes names a class twice.")
-        numbers, positions = np.unique(labels, return_inverse=True)
-        if not names and set(map(str, numbers)) <= set(given):
-            names, labels = tuple(map(str, numbers)), positions
+    count, labels, names = class_count(model), dataset.labels, dataset.classes
+    require(
+        not given or (count in (None, len(given)) and len(set(given)) == len(given)),
+        f"--classes must name each of the model's {count or 'own'} classes once.",
+    )
+    numbers, positions = np.unique(labels, return_inverse=True)
+    if not names and set(map(str, numbers)) <= set(given):
+        names, labels = tuple(map(str, numbers)), positions
     classes = given or recorded
     if not names:
-        strays = labels[(labels < 0) | (labels >= math.prod(ports[outputs[0]].shape))]
-        if strays.size and not is_index(ports[outputs[0]]):
-            return None, [
-                f"The labels are not used: {strays[0]} is not one of the model's classes, which "
-                f"count from 0 to {math.prod(ports[outputs[0]].shape) - 1}. {_GIVE_CLASSES}"
-            ]
-        named = not is_index(ports[outputs[0]]) or len(outputs) == 1
-        return Truth(outputs[0], labels, classes if named else ()), []
-    # A label output may hold any numbers, but scores are in the order of the classes.
-    output = min(outputs, key=lambda index: is_index(ports[index]))
-    numbered = _numbers_of(names, classes)
-    if len(names) == 1 and None in numbered:
+        return _truth_by_number(outputs[0], ports[outputs[0]], labels, classes)
+    if len(names) == 1 and None in _numbers_of(names, classes):
         return None, [f"The labels are not used: all are {listed(names)}. {_GIVE_CLASSES}"]
+    notices = []
     if not classes:
+        classes = classes_in(dataset, model)
         require(
-            count in (None, len(names)),
+            classes,
             f"The data has {len(names)} classes ({listed(names)}) and the model has {count}, so "
             f"their numbers are unknown. {_GIVE_CLASSES}",
         )
-        notice = f"Classes are numbered from 0 in this order: {listed(names, 16)}."
-        return Truth(output, labels, names), [notice]
-    unknown = [names[label] for label in np.unique(labels) if numbered[label] is None]
-    require(
-        not unknown,
-        f"The data has the class {listed(unknown)}, but the model's are {listed(classes)}. "
-        f"{_GIVE_CLASSES}",
-    )
-    return Truth(output, np.array([numbered[label] for label in labels], INT64), classes), []
+        notices.append(f"Classes are numbered from 0 in this order: {listed(classes, 16)}.")
+    # A label output may hold any numbers, but scores are in the order of the classes.
+    output = min(outputs, key=lambda index: is_index(ports[index]))
+    return Truth(output, _renumbered(labels, names, classes), classes), notices
+
+
+def _truth_by_number(
+    output: int, port: Port, labels: Array, classes: Sequence[str]
+) -> tuple[Truth | None, list[str]]:
+    last = math.prod(port.shape) - 1
+    if not is_index(port) and (strays := labels[(labels < 0) | (labels > last)]).size:
+        return None, [
+            f"{WARNING}The labels are not used: {strays[0]} is not one of the model's classes, "
+            f"which count from 0 to {last}. {_GIVE_CLASSES}"
+        ]
+    return Truth(output, labels, classes), []
 
 
 def _numbers_of(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
     exact = {name: number for number, name in enumerate(classes)}
     alike = {name_key(name): number for name, number in exact.items()}
     return [exact.get(name, alike.get(name_key(name))) for name in names]
+
+
+def _renumbered(labels: Array, names: Sequence[str], classes: Sequence[str]) -> Array:
+    numbers = _numbers_of(names, classes)
+    unknown = [names[label] for label in np.unique(labels) if numbers[label] is None]
+    require(
+        not unknown,
+        f"The data has the class {listed(unknown)}, but the model's are {listed(classes)}. "
+        "Rename or remove it, or give --classes with the data's names in the model's order.",
+    )
+    return np.array([numbers[label] for label in labels], INT64)
 
 
 @dataclass(frozen=True)
