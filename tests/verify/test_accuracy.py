@@ -105,3 +105,46 @@ def test_onnx_runtime_does_not_saturate_on_large_products(compiled):
     folder = compiled(g, g.MatMulInteger(x, g.rng.integers(100, 128, (64, 16), np.int8)))
     result = verify(folder, Dataset(folder.model.inputs, g.samples()))
     assert result.passed and result.accuracy.outputs[0].max_error == 0
+
+
+def given(folder, rows, labels=None):
+    samples = [[np.float32(row)[np.newaxis]] for row in rows]
+    return Dataset(folder.model.inputs, samples, labels)
+
+
+def test_a_ruined_part_fails_by_name_unless_the_user_accepted_less(compiled):
+    g = OnnxGraph()
+    gains = np.diag([1000.0, 1000.0, 2.0])
+    folder = compiled(g, g.MatMul(g.input(1, 3), gains, name="y"), quantize="int8")
+    rows = g.rng.uniform(-0.9, 0.9, (60, 3))
+    sound = verify(folder, given(folder, rows))
+    assert sound.passed and not sound.notices
+    ruinous = given(folder, rows * [1, 1, 20])
+    result = verify(folder, ruinous)
+    assert result.bit_exact and result.accuracy.sqnr > 25 and result.inputs[0].outside > 50
+    assert "ruined on these samples" in result.difference.message
+    assert "output 'y'[:, 2] has" in result.difference.message
+    assert verify(folder, ruinous, expected=Expected(-5)).passed
+    folder.manifest["record"]["options"]["min_sqnr"] = -5
+    assert verify(folder, ruinous).passed
+    folder.manifest["record"]["options"]["min_sqnr"] = 90
+    assert verify(folder, given(folder, rows)).passed
+
+
+def test_rounded_weights_are_judged_on_data_and_not_on_made_up_inputs(chain):
+    folder = replace(chain(quantize="weights-int8"), onnx=chain(3.0).onnx)
+    assert verify(folder).passed
+    assert not verify(folder, given(folder, np.random.default_rng(0).normal(size=(30, 8)))).passed
+
+
+@pytest.mark.parametrize(("close_calls", "passes"), [(3, True), (30, False)])
+def test_a_clear_drop_in_accuracy_fails_although_the_scores_are_near(close_calls, passes, compiled):
+    g = OnnxGraph()
+    folder = compiled(g, g.Relu(g.input(1, 2)), quantize="int8")
+    rows = g.rng.uniform(0.1, 0.8, (80, 1)) * [0.5, 1]
+    rows[:close_calls] = [0.5, 0.500001]
+    result = verify(folder, given(folder, rows, np.ones(80, np.int64)))
+    assert min(part.sqnr for part in result.accuracy.parts) > 20
+    assert result.accuracy.confusion.cells == [(1, 0, close_calls), (1, 1, 80 - close_calls)]
+    assert result.passed == passes
+    assert passes or "falls to 62.5% from ONNX Runtime's 100.0%" in result.difference.message

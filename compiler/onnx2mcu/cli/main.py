@@ -141,7 +141,7 @@ def verify_command(
     ] = None,
     on: Annotated[Literal["host", "emulator"], Option(help="Where to run the C.")] = "host",
     min_sqnr: Annotated[
-        float | None, Option(metavar="DB", help="Fail below this, against ONNX Runtime.")
+        float | None, Option(metavar="DB", help="Fail if any part of an output is below this.")
     ] = None,
     port: args.Port = None,
     baud: args.Baud = DEFAULT_BAUD,

@@ -9,6 +9,7 @@ from onnx2mcu.cli.terminal import notices, say, table
 from onnx2mcu.firmware import Project
 from onnx2mcu.folder.manifest import Manifest, TensorEntry
 from onnx2mcu.frontend import Inspection
+from onnx2mcu.judge import Verdict
 from onnx2mcu.report.describe import exponent_text
 from onnx2mcu.text import printable
 from onnx2mcu.verify import Profile, Verification
@@ -128,6 +129,9 @@ def show_verification(result: Verification) -> None:
             for x in accuracy.outputs
         ],
     )
+    if worst := Verdict(tuple(accuracy.parts)).worst:
+        worth = "" if worst.agreement is None else f", which counts as {worst.sqnr:.1f} dB"
+        say(f"Weakest part: {worst}{worth}")
     if accuracy.confusion and accuracy.confusion.cells:
         _show_confusion(accuracy.confusion)
     if accuracy.top1 is not None:

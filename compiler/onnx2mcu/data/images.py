@@ -161,7 +161,8 @@ class ImageReader:
         try:
             with (
                 warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-                Image.open(path) as file,
+                path.open("rb") as stream,  # Given a path, Pillow garbles a turned TIFF.
+                Image.open(stream) as file,
             ):
                 stored = file.size
                 file.draft(None, (side, side))  # A JPEG is then decoded at a fraction of its size.

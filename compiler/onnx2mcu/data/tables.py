@@ -59,7 +59,7 @@ def _cell(cells: Sequence[str], position: int) -> str:
 
 def _is_comment(row: Row) -> bool:
     first = row.cells[0]
-    return first.startswith("#") and not re.fullmatch(r"#[A-Z/0]+[!?]?", first)  # Not #DIV/0!
+    return first.startswith("#") and not re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", first)  # Not #DIV/0!
 
 
 def _is_summary(row: Row) -> bool:

@@ -1,6 +1,5 @@
 """How close the C's outputs are to ONNX Runtime's, and to the true classes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,21 +8,18 @@ import numpy as np
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Array
+from onnx2mcu.judge import USABLE, Collector, Finding, decibels, is_label
 from onnx2mcu.text import printable
 from onnx2mcu.verify.classes import (
     Confusion,
     Truth,
     class_of,
     confusion_of,
-    is_index,
     names_a_class,
 )
 from onnx2mcu.verify.oracle import Oracle, OracleUnavailable
 from onnx2mcu.verify.rounding import gaps, has_quantized_layers, peak
 from onnx2mcu.verify.runner import Difference
-
-MOST_SQNR = 200.0
-"""Stands for equal outputs, since JSON has no infinity."""
 
 _FLOAT_TOLERANCE = 1e-3
 """Of an output's range: rounding adds up over a whole network, and faults are far larger."""
@@ -31,7 +27,6 @@ _FLOAT16_TOLERANCE = 3e-2
 _LEAST_RANGE = 1e-2
 _CHANCE_SHARE = 0.01
 """Of the samples: so few can fall on different sides of a threshold or a tie."""
-_POOR_SQNR = 10.0
 
 
 @dataclass(frozen=True)
@@ -54,15 +49,12 @@ class Accuracy:
     top1: float | None
     """The share of samples that the C puts in their labelled class."""
     onnxruntime_top1: float | None
+    lost: int
+    """How many labelled samples ONNX Runtime puts in their class and the C does not."""
+    gained: int
     confusion: Confusion | None
-
-
-def _sqnr(signal: float, noise: float) -> float:
-    if noise == 0:
-        return MOST_SQNR
-    if signal == 0 or not math.isfinite(noise):
-        return -MOST_SQNR
-    return min(10 * math.log10(signal / noise), MOST_SQNR)
+    parts: list[Finding]
+    """Each part of each output, about its own mean, and each label's agreement."""
 
 
 def _mean(hits: Array) -> float | None:
@@ -101,7 +93,7 @@ class _Tally:
             self.port.name,
             max_error=min(max(self.worst_errors), largest),
             mean_error=min(self.error_sum / count, largest),
-            sqnr=_sqnr(self.signal, self.noise),
+            sqnr=decibels(self.signal, self.noise),
             top1_agreement=self.same_class / count if names_a_class(self.port) else None,
         )
 
@@ -109,6 +101,12 @@ class _Tally:
         """The samples that are further off than float rounding explains."""
         allowed = tolerance * (self.peak + _LEAST_RANGE) if self.port.dtype.kind == "f" else 0
         return [sample for sample, error in enumerate(self.worst_errors) if error > allowed]
+
+
+def is_quantized(folder: Folder) -> bool:
+    model = folder.model
+    scaled = any(port.quant for port in model.inputs + model.outputs)
+    return bool(folder.manifest["quantize"]) or scaled or has_quantized_layers(model.graph)
 
 
 class Scorer:
@@ -119,6 +117,7 @@ class Scorer:
         self._folder, self._truth = folder, truth
         ports = [folder.model.outputs[index] for index in folder.model.public_outputs]
         self._tallies = [_Tally(port) for port in ports]
+        self._collector = Collector(ports)
         self._count = 0
         self._answers: list[int] = []
         self._oracle_answers: list[int] = []
@@ -140,30 +139,27 @@ class Scorer:
 
     def accuracy(self) -> Accuracy:
         tallies = self._compared
-        pooled = [tally for tally in tallies if not is_index(tally.port)] or tallies
+        pooled = [tally for tally in tallies if not is_label(tally.port)] or tallies
         signal, noise = sum(t.signal for t in pooled), sum(t.noise for t in pooled)
+        hits = self._hits(self._answers)
+        oracle_hits = self._hits(self._oracle_answers if tallies else [])
+        changes = hits[: len(oracle_hits)].astype(int) - oracle_hits
         return Accuracy(
             [tally.result() for tally in tallies],
-            sqnr=_sqnr(signal, noise) if pooled else None,
-            top1=_mean(self._hits(self._answers)),
-            onnxruntime_top1=_mean(self._hits(self._oracle_answers)) if tallies else None,
+            sqnr=decibels(signal, noise) if pooled else None,
+            top1=_mean(hits),
+            onnxruntime_top1=_mean(oracle_hits),
+            lost=int(np.sum(changes < 0)),
+            gained=int(np.sum(changes > 0)),
+            parts=list(self._collector.verdict(USABLE).findings) if tallies else [],
             confusion=confusion_of(self._truth, self._answers) if self._truth else None,
         )
 
-    def verdict(self) -> Difference | None:
+    def fault(self) -> Difference | None:
         """Quantization is meant to change the outputs; nothing else is."""
-        if self._misshapen:
+        if self._misshapen or is_quantized(self._folder):
             return self._misshapen
-        model, sqnr = self._folder.model, self.accuracy().sqnr
-        scaled = any(port.quant for port in model.inputs + model.outputs)
-        if self._folder.manifest["quantize"] or scaled or has_quantized_layers(model.graph):
-            if sqnr is not None and sqnr < _POOR_SQNR:
-                self.notices.append(
-                    f"At {sqnr:.1f} dB the outputs are mostly noise. Check that these samples "
-                    "are scaled like the calibration samples, or quantize to int16."
-                )
-            return None
-        half = any("float16" in notice for notice in model.notices)
+        half = any("float16" in notice for notice in self._folder.model.notices)
         for tally in self._compared:
             strays = tally.strays(_FLOAT16_TOLERANCE if half else _FLOAT_TOLERANCE)
             words = (
@@ -182,17 +178,22 @@ class Scorer:
 
     def _compare(self, wanted: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._oracle_answers += self._answer(wanted)
-        for tally, want, have in zip(self._tallies, wanted, outputs, strict=True):
+        judged = list(outputs)
+        for index, (tally, want, have) in enumerate(
+            zip(self._tallies, wanted, outputs, strict=True)
+        ):
             if want.dtype.kind not in "biuf":
                 continue  # A classifier's labels may be text, which the C gives as numbers.
             if np.squeeze(want).shape == np.squeeze(have).shape:
-                tally.add(want.reshape(have.shape), have)
+                judged[index] = want.reshape(have.shape)
+                tally.add(judged[index], have)
             elif not self._misshapen:
                 self._misshapen = Difference(
                     f"Output '{printable(tally.port.name)}' has shape {list(have.shape)}, "
                     f"but ONNX Runtime gives {list(want.shape)}.",
                     self._count,
                 )
+        self._collector.add(judged, outputs)
 
     def _answer(self, outputs: Sequence[Array]) -> list[int]:
         if self._truth is None or outputs[self._truth.output].dtype.kind not in "biuf":

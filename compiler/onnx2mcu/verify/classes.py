@@ -15,19 +15,14 @@ from onnx2mcu.folder.manifest import WARNING
 from onnx2mcu.ir.model import Model, Port
 from onnx2mcu.ir.ops.reduction import ArgReduce
 from onnx2mcu.ir.types import INT64, Array
+from onnx2mcu.judge import is_label
 
 _GIVE_CLASSES = "Give --classes with all the model's class names, in its order."
 
 
-def is_index(port: Port) -> bool:
-    return (
-        port.quant is None and port.dtype.kind != "f" and port.dtype.name not in ("int8", "uint8")
-    )
-
-
 def names_a_class(port: Port) -> bool:
     size = math.prod(port.shape)
-    return size == 1 if is_index(port) else 1 < size == max(port.shape)
+    return size == 1 if is_label(port) else 1 < size == max(port.shape)
 
 
 def class_of(output: Array) -> int:
@@ -38,7 +33,7 @@ def class_count(model: Model) -> int | None:
     """None where the outputs don't tell."""
     for index in model.public_outputs:
         port, node = model.outputs[index], model.graph.outputs[index].producer
-        if names_a_class(port) and not is_index(port):
+        if names_a_class(port) and not is_label(port):
             return math.prod(port.shape)
         if names_a_class(port) and node and isinstance(node.op, ArgReduce):
             return node.inputs[0].shape[node.op.axis]
@@ -99,7 +94,7 @@ def truth_of(
         )
         notices.append(f"Classes are numbered from 0 in this order: {listed(classes, 16)}.")
     # A label output may hold any numbers, but scores are in the order of the classes.
-    output = min(outputs, key=lambda index: is_index(ports[index]))
+    output = min(outputs, key=lambda index: is_label(ports[index]))
     return Truth(output, _renumbered(labels, names, classes), classes), notices
 
 
@@ -107,7 +102,7 @@ def _truth_by_number(
     output: int, port: Port, labels: Array, classes: Sequence[str]
 ) -> tuple[Truth | None, list[str]]:
     last = math.prod(port.shape) - 1
-    if not is_index(port) and (strays := labels[(labels < 0) | (labels > last)]).size:
+    if not is_label(port) and (strays := labels[(labels < 0) | (labels > last)]).size:
         return None, [
             f"{WARNING}The labels are not used: {strays[0]} is not one of the model's classes, "
             f"which count from 0 to {last}. {_GIVE_CLASSES}"

@@ -11,12 +11,13 @@ from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.model import Samples
 from onnx2mcu.progress import Progress, silent
 from onnx2mcu.targets import target_named
-from onnx2mcu.verify.accuracy import Accuracy, Scorer
+from onnx2mcu.verify.accuracy import Accuracy, Scorer, is_quantized
 from onnx2mcu.verify.checker import Checker, Differs
 from onnx2mcu.verify.classes import truth_of
 from onnx2mcu.verify.cores import Core
 from onnx2mcu.verify.harness import CORES, open_harness
 from onnx2mcu.verify.machine import DEFAULT_BUILD, BuildOptions, Host
+from onnx2mcu.verify.quality import shortfall
 from onnx2mcu.verify.ranges import InputRange, RangeCheck
 from onnx2mcu.verify.runner import Difference, Runner
 
@@ -97,9 +98,14 @@ def verify_with(
                     ranges.add(samples[done])
                 done += 1
                 progress(task, done, len(samples))
-        difference = scorer.verdict() or _shortfall(scorer.accuracy(), expected.min_sqnr)
+        difference = scorer.fault()
     except Differs as differs:
         difference = differs.difference
+    accuracy = scorer.accuracy()
+    # Made-up inputs say nothing of what quantization costs on real ones.
+    made_up, min_sqnr = dataset is None, expected.min_sqnr
+    if min_sqnr is not None or (is_quantized(folder) and not made_up):
+        difference = difference or shortfall(accuracy, folder.manifest, min_sqnr, made_up)
     notices = [*(_SEEDED if dataset is None else dataset.notices), *label_notices]
     notices += [*ranges.notices(), *scorer.notices, *folder.notices]
     if foreign := _foreign_parts(folder, runner, expected.model_sha256):
@@ -112,7 +118,7 @@ def verify_with(
         samples=done,
         bit_exact=checker.bit_exact and done == len(samples),
         difference=difference,
-        accuracy=scorer.accuracy(),
+        accuracy=accuracy,
         notices=notices,
         inputs=ranges.results(),
     )
@@ -144,10 +150,3 @@ def _public_samples(folder: Folder, dataset: Dataset) -> Samples:
     )
     require(len(dataset.samples), "There are no samples to verify with. Give at least one.")
     return dataset.samples
-
-
-def _shortfall(accuracy: Accuracy, min_sqnr: float | None) -> Difference | None:
-    if min_sqnr is None or (accuracy.sqnr is not None and accuracy.sqnr >= min_sqnr):
-        return None
-    found = "cannot be measured" if accuracy.sqnr is None else f"is {accuracy.sqnr:.1f} dB"
-    return Difference(f"The SQNR against ONNX Runtime {found}; --min-sqnr asks for {min_sqnr:g}.")
