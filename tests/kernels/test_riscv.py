@@ -76,7 +76,7 @@ def test_no_half_of_a_word_spills_into_the_other(tmp_path):
     # Only the first pair, of -128 and -128, can overflow a half.
     graph = builder.graph(*(builder.add(raw_sums(w), x) for w in (extremes[1:], extremes)))
     folder = compiled(graph, [[sample]], tmp_path)
-    assert sorted(kernels(folder)) == ["riscv/conv", "tiles/conv"]
+    assert sorted(kernels(folder)) == ["riscv/conv", "scalar/conv"]
     assert_same(run_folder(folder, [[sample]]), reference(graph, [[sample]]))
     assert_same_on_emulator(folder)
 

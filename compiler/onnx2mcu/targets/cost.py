@@ -49,6 +49,10 @@ class Work:
 
     __rmul__ = __mul__
 
+    def unrolled(self, copies: int) -> "Work":
+        """So many times in a line, which takes as many times the code."""
+        return replace(self * copies, code_bytes=self.code_bytes * copies)
+
 
 @dataclass(frozen=True)
 class Placement:

@@ -21,10 +21,6 @@ _NEAR = 2048
 """Values that loads from one pointer can reach."""
 
 
-def _unrolled(work: Work, times: int) -> Work:
-    return sum([work] * times, Work())
-
-
 def _clear_share(job: Job, neighbours: int = 1) -> float:
     """Of the runs of so many windows in a row, those that reach no padding."""
     columns = max(len(job.across.clear_outputs) - neighbours + 1, 0)
@@ -87,11 +83,11 @@ class Windows(Staging):
         by_taps = columns * (self.tap + _FINDING + _TURN + job.across.is_padded * _TEST)
         if self.tries_rows(job):
             whole = len(job.across.clear_outputs) / job.across.outputs
-            by_taps = whole * (_unrolled(self.tap, columns) + _TEST) + (1 - whole) * by_taps
+            by_taps = whole * (self.tap.unrolled(columns) + _TEST) + (1 - whole) * by_taps
         window = rows * (by_taps + _FINDING + _TURN + job.down.is_padded * _TEST)
         if self.is_spelled(job):
-            clear, spelled = _clear_share(job), _unrolled(self.tap, job.taps)
-            window = clear * (spelled + _unrolled(_FINDING, rows)) + (1 - clear) * window
+            clear, spelled = _clear_share(job), self.tap.unrolled(job.taps)
+            window = clear * (spelled + _FINDING.unrolled(rows)) + (1 - clear) * window
         return pixels * (window + _TEST + _TURN)
 
 
@@ -177,4 +173,4 @@ class Rows(Staging):
         row = _FINDING + job.down.is_padded * _TEST + (self.padding == "masked") * _FINDING
         calls = math.ceil(job.down.outputs / job.rows)
         filling = min(calls, 2) * self.scratch(job) / 4 * Work(1.5, branches=0.2)
-        return _unrolled(row, job.down.size) + filling * (1 / job.down.outputs)
+        return row.unrolled(job.down.size) + filling * (1 / job.down.outputs)

@@ -2,19 +2,14 @@
 
 from collections.abc import Iterator
 
+from onnx2mcu.backend.conv.driver import conv_kernels
 from onnx2mcu.backend.isa.riscv.pairs import paired
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.ir.ops import Conv
 from onnx2mcu.ir.types import INT8
 
 
-def select(request: Request) -> Kernel | None:
+def candidates(request: Request) -> Iterator[Kernel]:
     op = request.op
     if isinstance(op, Conv) and request.x.dtype == op.weights.dtype == INT8:
-        return paired(op, request)
-    return None
-
-
-def candidates(request: Request) -> Iterator[Kernel]:
-    if kernel := select(request):
-        yield kernel
+        yield from conv_kernels(request, paired)

@@ -6,88 +6,105 @@ sums the high halves and `both` the whole words, from which the first pixel's su
 """
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2mcu.backend.isa.scalar import layout
-from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
-from onnx2mcu.backend.sums import Sums, plan_sums
-from onnx2mcu.ir.ops import Conv
+from onnx2mcu.backend.conv.epilogue import HIGH, SHIFT, Epilogue, plan_epilogue
+from onnx2mcu.backend.conv.job import Job
+from onnx2mcu.backend.conv.micro import Micro, Strips
+from onnx2mcu.backend.conv.packer import Field, Packing
+from onnx2mcu.backend.conv.staging import Abreast, Source
+from onnx2mcu.backend.isa.riscv.routine import CHANNELS, PairLoops, assembled
+from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT8, INT32, UINT8, UINT32, Array
+from onnx2mcu.targets import Work
 
-_PIXELS, _CHANNELS = 4, 4
-"""Of a tile. Its 16 sums and all else that the loop needs fill the 28 free registers."""
-_FEWEST_CHANNELS = 8
-"""With fewer outputs in a group, pairing the pixels costs more than it saves."""
-_STEP_COST, _LOOP_COST = 68, 3
-"""Instructions for two values of each pixel, and for one round of the loop."""
-_MOST_STREAMED_SCRATCH = 1200
-_MOST_SCRATCH = 10_240
-
-
-def _steps(depth: int) -> tuple[int, int]:
-    """Steps of two values, padded to a whole number of rounds; and the steps in a round."""
-
-    def rounds(unroll: int) -> int:
-        return math.ceil(depth / (2 * unroll))
-
-    unroll = min((4, 3, 2, 5), key=lambda u: rounds(u) * (u * _STEP_COST + _LOOP_COST))
-    return rounds(unroll) * unroll, unroll
+_PIXELS = 4
+_UNROLLS = (4, 3, 2, 5)
+_STEP_INSTRUCTIONS, _TURN_INSTRUCTIONS = 68, 3
+_STAGING = Abreast(lanes=2, value=Work(2.7, loads=1, branches=0.06, code_bytes=300))
+_MOST_SPELLED_VALUES, _TURN_VALUES = 40, 16
+"""Of the staging, for all of its pixels."""
 
 
-def _words(sums: Sums, tiles: Array, weights: Array) -> Array:
-    """For each tile, in reading order: biases, weights, any multipliers, and shifts."""
-    parts = [sums.bias[tiles].astype(INT32), weights]
-    if sums.form == "high":
-        parts.append(sums.multiplier[tiles].astype(INT32))
-    parts.append(sums.shift[tiles].astype(UINT8))
-    rows = [np.ascontiguousarray(part).reshape(len(tiles), -1).view(UINT8) for part in parts]
-    return np.concatenate(rows, axis=1).view(UINT32)
+@dataclass(frozen=True)
+class _Pairing:
+    """What riscv/pairs.j2 prints."""
+
+    epilogue: Epilogue
+    steps: int
+    """Of two values each, in whole turns of the loop."""
+
+    @staticmethod
+    def unroll(sources: list[Source], values: int) -> int:
+        """The values of each source that the staging takes in a line."""
+        is_short = values * len(sources) <= _MOST_SPELLED_VALUES
+        return values if is_short else _TURN_VALUES // len(sources)
 
 
-def paired(conv: Conv, request: Request) -> Kernel | None:
-    outputs, depth = len(conv.weights), conv.weights[0].size
-    steps, unroll = _steps(depth)
-    scratch = 2 * steps * (_PIXELS // 2) * UINT32.itemsize
-    limit = _MOST_STREAMED_SCRATCH if layout.is_streamed(request) else _MOST_SCRATCH
-    is_small = outputs // conv.groups < _FEWEST_CHANNELS or layout.pixels_of(request) < 2
-    if is_small or scratch > limit:
-        return None
-    sums = plan_sums(conv, INT8)
-    tiles = layout.tiled_channels(outputs, conv.groups, _CHANNELS)
-    padding = ((0, 0), (0, 2 * steps - depth), (0, 0))
-    weights = np.pad(layout.in_reading_order(sums.weights, tiles), padding)
-    # Two weights of -128 with two inputs of -128 make the one sum that 16 bits cannot hold.
-    overflows = (weights.reshape(len(tiles), steps, 2, _CHANNELS) == -128).all(axis=2).any()
-    if overflows or sums.form not in ("shift", "high"):
-        return None
+def _unroll(depth: int) -> int:
+    """The steps of a turn that waste least on filling up the last."""
 
-    def routine(pairs: int) -> Routine:
-        params = {"pairs": pairs, "unroll": unroll, "form": sums.form, "y": conv.dtype}
-        return Routine("riscv/tile", params)
+    def instructions(steps: int) -> int:
+        return math.ceil(depth / (2 * steps)) * (steps * _STEP_INSTRUCTIONS + _TURN_INSTRUCTIONS)
 
-    routines = {"tile": routine(2)}
-    if request.y.shape[2] % _PIXELS:
-        routines["pair"] = routine(1)
-    words = _words(sums, tiles, weights)
-    constants = {"weights": words.ravel()}
-    if conv.window.is_padded:
-        constants["padding"] = np.full(conv.weights.shape[3], conv.pad_value, INT8)
-    params = {
-        "window": conv.window,
-        "sums": sums,
-        "steps": steps,
-        "groups": conv.groups,
-        "group_words": words.size // conv.groups,
+    return min(_UNROLLS, key=instructions)
+
+
+def _overflows(weights: Array) -> bool:
+    """Two weights of -128 with two inputs of -128 make the one sum that 16 bits cannot hold."""
+    least = weights.reshape(len(weights), -1) == -128
+    return bool(np.any(least[:, :-1:2] & least[:, 1::2]))
+
+
+def _packing(epilogue: Epilogue, unroll: int) -> Packing:
+    fields = [
+        Field("bias", epilogue.bias.astype(INT32)),
+        Field("weights", epilogue.weights, step=1, multiple=2 * unroll),
+        Field("shift", epilogue.shift.astype(UINT8)),
+    ]
+    if epilogue.form == "high":
+        fields.insert(2, Field("multiplier", epilogue.multiplier.astype(INT32)))
+    return Packing(tuple(fields), UINT32, CHANNELS)
+
+
+def paired(job: Job) -> Iterator[Micro]:
+    conv = job.conv
+    if conv.is_depthwise or job.channels < CHANNELS or job.pixels < 2:
+        return
+    epilogue = plan_epilogue(conv, INT8, (SHIFT, HIGH))
+    if epilogue is None or _overflows(epilogue.weights):
+        return
+    unroll = _unroll(job.taps * job.depth)
+    packing, turns = _packing(epilogue, unroll), math.ceil(job.taps * job.depth / (2 * unroll))
+    loops = {
+        key: PairLoops(pairs, unroll, epilogue.form == "high", conv.dtype)
+        for key, pairs in (("tile", 2), ("pair", 1))
     }
-    rows = layout.rows_for(request, _PIXELS)
-    return Kernel(
+
+    def work(pixels: int) -> Work:
+        code = assembled(loops["tile" if pixels == _PIXELS else "pair"])
+        return code.call_work(job.request.target, packing.records(job.channels), turns)
+
+    def routine(key: str) -> Routine:
+        code = assembled(loops[key])
+        return Routine("riscv/tile", {"loops": loops[key], "assembly": code}, code.code_bytes)
+
+    used = ["tile"] * (job.pixels >= _PIXELS) + ["pair"] * (job.across.outputs % _PIXELS > 0)
+    is_padded = job.down.is_padded or job.across.is_padded
+    yield Micro(
         "riscv/conv",
-        params,
-        constants,
-        routines,
+        "riscv/pairs",
+        _Pairing(epilogue, turns * unroll),
+        Strips(_PIXELS, (2, 1)) if "tile" in used else Strips(2, (1,)),
+        _STAGING,
+        {"weights": packing},
+        {key: routine(key) for key in used},
+        work,
+        Needs(turns * unroll * _PIXELS * UINT32.itemsize),
         ("onnx2mcu_riscv.h",),
-        work=rough_work(request, 2.6),
-        needs=Needs(scratch, rows),
+        {"padding": np.full(job.depth, conv.pad_value, INT8)} if is_padded else {},
     )

@@ -1,130 +1,175 @@
 """Any convolution, as tiles of some pixels by some channels whose sums stay in registers."""
 
 import math
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from onnx2mcu.backend.isa.scalar import layout
-from onnx2mcu.backend.isa.scalar.arithmetic import Arithmetic, Numbers
-from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
-from onnx2mcu.ir.ops import Conv
+from onnx2mcu.backend.conv.job import Job
+from onnx2mcu.backend.conv.micro import Micro, Strips, Tile
+from onnx2mcu.backend.conv.staging import InPlace, Staging, Windows
+from onnx2mcu.backend.isa.scalar.arithmetic import HEADERS, Arithmetic, Numbers
+from onnx2mcu.backend.isa.scalar.compilers import compiler_for, instructions
+from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT32
+from onnx2mcu.targets import Work
 
-Source = Literal["pixels", "taps", "copy"]
-"""Where a tile reads: whole input pixels, a table of each tap's place, or a copy of each window."""
+Reading = Literal["pixels", "taps", "copy"]
+"""What a tile reads: whole input pixels, a table of each tap's place, or a copy of each window."""
 
 _SHALLOW = 8
 """With fewer input channels, a copy of the window is cheaper than a loop for each tap."""
+_MOST_JOINED_VALUES = 32
 _LOOP_PRODUCTS = 96
 """The most in the inner loop; half of it for floats, where a product may be two calls."""
-_MOST_STREAMED_SCRATCH = 1200
-_MOST_SCRATCH = 8192
+_CALL = instructions(40, loads=14, branches=2)
 
 
-class _Tile(NamedTuple):
-    pixels: int
-    channels: int
+@dataclass(frozen=True)
+class TileLoops:
+    """What scalar/tile.c.j2 prints. The layer's own sizes are arguments, so layers share it."""
+
+    arithmetic: Arithmetic
+    tile: Tile
+    unroll: int
+    is_deep: bool
+    """A stretch of input takes several turns."""
+    has_rest: bool
+    has_taps: bool
+    is_depthwise: bool
 
 
-def _largest_tiles(isa: str, arithmetic: Arithmetic) -> list[_Tile]:
-    """What compilers keep in a core's registers without spills."""
-    if arithmetic.is_float:
-        sizes = [(4, 2), (2, 4), (1, 8)] if isa == "xtensa" else [(4, 4), (2, 8)]
-    elif isa == "rv32imc":
-        sizes = [(2, 3), (1, 8)] if arithmetic.is_long else [(3, 4), (4, 2), (2, 6), (1, 8)]
-    else:
-        sizes = [(1, 3)] if arithmetic.is_long else [(2, 3), (1, 6)]
-    return [_Tile(*size) for size in sizes]
+@dataclass(frozen=True)
+class _Tiling:
+    """What scalar/products.j2 prints."""
+
+    job: Job
+    numbers: Numbers
+    tile: Tile
+    reading: Reading
+
+    @property
+    def stretches(self) -> int:
+        """Of input, in a window."""
+        return self.job.taps if self.reading == "taps" else 1
+
+    @property
+    def depth(self) -> int:
+        """A channel's weights for each stretch."""
+        return int(self.job.conv.weights[0].size) // self.stretches
+
+    @property
+    def pixel_starts(self) -> list[int]:
+        """The table of taps, where it is the same for every strip."""
+        pitch = self.depth if self.reading == "copy" else self.job.in_pitch
+        return [p * pitch for p in range(self.tile.pixels)]
+
+    @property
+    def pads(self) -> bool:
+        return self.job.down.is_padded or self.job.across.is_padded
+
+    @property
+    def scratch(self) -> int:
+        """A copy of each window; or a table of offsets, and behind it one pixel of padding."""
+        taps, pixel = self.tile.pixels * self.job.taps, self.job.depth * self.job.x.dtype.itemsize
+        table = taps * INT32.itemsize + self.pads * pixel
+        return {"pixels": 0, "copy": taps * pixel, "taps": table}[self.reading]
+
+    @property
+    def staging(self) -> Staging:
+        if self.reading == "pixels":
+            return InPlace()
+        if self.reading == "taps":
+            return Windows(instructions(3))
+        depth = self.job.depth
+        joins = self.job.across.size * depth <= _MOST_JOINED_VALUES
+        return Windows(instructions(2 * depth, loads=depth), joins)
+
+    def loops(self, pixels: int) -> TileLoops:
+        arithmetic, depth = self.numbers.arithmetic, self.depth
+        most = _LOOP_PRODUCTS // (2 if arithmetic.is_float else 1) // (pixels * self.tile.channels)
+        unroll = min(depth, next((steps for steps in (8, 4) if steps <= most), 2))
+        return TileLoops(
+            arithmetic,
+            Tile(pixels, self.tile.channels),
+            unroll,
+            is_deep=depth > unroll,
+            has_rest=depth % unroll != 0,
+            has_taps=self.stretches > 1,
+            is_depthwise=self.job.conv.is_depthwise,
+        )
+
+    def _step(self, pixels: int) -> Work:
+        """One value of each pixel, against a weight of each channel."""
+        arithmetic, target = self.numbers.arithmetic, self.job.request.target
+        sums = pixels * self.tile.channels
+        inputs = sums if self.job.conv.is_depthwise else pixels
+        return (
+            compiler_for(target).load(arithmetic.x).unrolled(inputs)
+            + arithmetic.weight_work(target).unrolled(self.tile.channels)
+            + arithmetic.product_work(target).unrolled(sums)
+        )
+
+    def _outputs(self, pixels: int) -> Work:
+        arithmetic, channels = self.numbers.arithmetic, self.tile.channels
+        terms = channels * (len(arithmetic.terms) + 1)
+        outputs = arithmetic.output_work(self.job.request.target).unrolled(pixels * channels)
+        return outputs + instructions(12 + terms, loads=terms, branches=1)
+
+    def work(self, pixels: int) -> Work:
+        turns = sum(divmod(self.depth, self.loops(pixels).unroll))
+        turning = turns * instructions(2 + pixels, branches=1)
+        stretch = self.depth * self._step(pixels) + turning + instructions(2 * pixels + 3)
+        tiles = math.ceil(self.job.channels / self.tile.channels)
+        total = _CALL + tiles * (self.stretches * stretch + self._outputs(pixels))
+        return replace(total, code_bytes=0)
+
+    def routine(self, pixels: int) -> Routine:
+        loops = self.loops(pixels)
+        code = self._step(pixels).unrolled(loops.unroll + loops.has_rest) + self._outputs(pixels)
+        return Routine("scalar/tile", {"loops": loops}, (code + _CALL).code_bytes)
+
+    def micro(self) -> Micro:
+        pixels = self.tile.pixels
+        routines = {"tile": self.routine(pixels)}
+        if self.job.across.outputs % pixels:
+            routines["pixel"] = self.routine(1)
+        return Micro(
+            "scalar/conv",
+            "scalar/products",
+            self,
+            Strips(pixels, (1,)),
+            self.staging,
+            self.numbers.records(self.tile.channels),
+            routines,
+            self.work,
+            Needs(self.scratch),
+            HEADERS,
+        )
 
 
-def _source(conv: Conv) -> Source:
-    if conv.window.is_pointwise:
+def _tiles(job: Job, arithmetic: Arithmetic) -> Iterator[Tile]:
+    """For each count of pixels, the widest tile and each narrower one that wastes less."""
+    compiler = compiler_for(job.request.target)
+    largest = compiler.long_tiles if arithmetic.is_long else compiler.tiles
+    largest = compiler.float_tiles if arithmetic.is_float else largest
+    for pixels in range(1, min(max(largest).pixels, job.pixels) + 1):
+        most = min(max(tile.channels for tile in largest if tile.pixels >= pixels), job.channels)
+        wasted = math.inf
+        for width in range(most, 0, -1):
+            if -job.channels % width < wasted:
+                wasted = -job.channels % width
+                yield Tile(pixels, width)
+
+
+def _reading(job: Job) -> Reading:
+    if job.conv.window.is_pointwise:
         return "pixels"
-    is_shallow = conv.weights.shape[3] < _SHALLOW and math.prod(conv.window.size) > 1
-    return "copy" if is_shallow and conv.groups == 1 else "taps"
+    is_shallow = job.depth < _SHALLOW and job.taps > 1 and not job.conv.is_depthwise
+    return "copy" if is_shallow else "taps"
 
 
-def _scratch(conv: Conv, request: Request, pixels: int) -> int:
-    """A copy of each window; or a table of offsets, and behind it one pixel of padding."""
-    taps, pixel = math.prod(conv.window.size), request.x.shape[3] * request.x.dtype.itemsize
-    return {
-        "pixels": 0,
-        "copy": pixels * taps * pixel,
-        "taps": pixels * taps * INT32.itemsize + conv.window.is_padded * pixel,
-    }[_source(conv)]
-
-
-def _best_tile(conv: Conv, arithmetic: Arithmetic, request: Request, channels: int) -> _Tile:
-    """For a group of so many channels."""
-    limit = _MOST_STREAMED_SCRATCH if layout.is_streamed(request) else _MOST_SCRATCH
-    call = layout.pixels_of(request)
-
-    def cost(tile: _Tile) -> int:
-        def step(pixels: int) -> int:
-            """Loads, products and pointers, for one value of each pixel."""
-            inputs = pixels * tile.channels if conv.is_depthwise else pixels
-            pointers = 3 * pixels + 2 if conv.is_depthwise else 1
-            return inputs + tile.channels + 2 * pixels * tile.channels + pointers
-
-        whole, lone = divmod(call, tile.pixels)
-        return math.ceil(channels / tile.channels) * (whole * step(tile.pixels) + lone * step(1))
-
-    tiles = (
-        _Tile(pixels, width)
-        for largest in _largest_tiles(request.target.isa, arithmetic)
-        for pixels in range(1, largest.pixels + 1)
-        for width in range(1, min(largest.channels, channels) + 1)
-        if pixels == 1 or _scratch(conv, request, pixels) <= limit
-    )
-    return min(tiles, key=cost)
-
-
-def tiled(conv: Conv, numbers: Numbers, request: Request) -> Kernel:
-    arithmetic, source, outputs = numbers.arithmetic, _source(conv), len(conv.weights)
-    groups = 1 if conv.is_depthwise else conv.groups
-    taps = math.prod(conv.window.size) if source == "taps" else 1
-    depth = conv.weights[0].size // taps
-    pixels, width = _best_tile(conv, arithmetic, request, outputs // groups)
-
-    def routine(count: int) -> Routine:
-        products = _LOOP_PRODUCTS // (2 if arithmetic.is_float else 1)
-        unroll = min(depth, next((n for n in (8, 4) if n * count * width <= products), 2))
-        params = {
-            "a": arithmetic,
-            "pixels": count,
-            "channels": width,
-            "unroll": unroll,
-            "is_deep": depth > unroll,
-            "has_rest": depth % unroll != 0,
-            "has_taps": taps > 1,
-            "is_depthwise": conv.is_depthwise,
-        }
-        return Routine("tiles/tile", params)
-
-    routines = {"tile": routine(pixels)}
-    if request.y.shape[2] % pixels:
-        routines["pixel"] = routine(1)
-    tiles = layout.tiled_channels(outputs, groups, width)
-    weights = layout.in_reading_order(numbers.weights, tiles)
-    params = {
-        "a": arithmetic,
-        "window": conv.window,
-        "pad": conv.pad_value,
-        "source": source,
-        "pixels": pixels,
-        "taps": taps,
-        "depth": depth,
-        "groups": groups,
-        "group_weights": weights.size // groups,
-        "group_channels": tiles.size // groups,
-        "zero_point": numbers.zero_point,
-    }
-    return Kernel(
-        "tiles/conv",
-        params,
-        {"weights": weights.ravel(), **numbers.constants(tiles.ravel())},
-        routines,
-        ("onnx2mcu_tiles.h",),
-        work=rough_work(request, 3.5),
-        needs=Needs(_scratch(conv, request, pixels), layout.rows_for(request, pixels)),
-    )
+def tiled(job: Job, numbers: Numbers) -> Iterator[Micro]:
+    for tile in _tiles(job, numbers.arithmetic):
+        yield _Tiling(job, numbers, tile, _reading(job)).micro()

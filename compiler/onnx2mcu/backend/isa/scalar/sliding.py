@@ -4,25 +4,29 @@ Each input is loaded once for an output row, and added to every sum that is stil
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 
-import numpy as np
-
-from onnx2mcu.backend.isa.scalar.arithmetic import Numbers
-from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
-from onnx2mcu.ir.ops import Conv, Window
+from onnx2mcu.backend.conv.axis import Axis
+from onnx2mcu.backend.conv.job import Job
+from onnx2mcu.backend.conv.micro import Micro, Strips
+from onnx2mcu.backend.conv.staging import Rows
+from onnx2mcu.backend.isa.scalar.arithmetic import HEADERS, Numbers
+from onnx2mcu.backend.isa.scalar.compilers import compiler_for, instructions
+from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.plan import Needs
+from onnx2mcu.targets import Work
 
 _MOST_TAPS = 25
 _MOST_SPAN = 9
-_MOST_PADDING_BYTES = 2048
-"""A row of padding in scratch is a little faster than masking, up to this size."""
 _LOOP_PRODUCTS = 36
 """In the body of the loop. A row of up to twice as many is written out whole."""
+_CALL = instructions(30, loads=12, branches=2)
 
 
 @dataclass(frozen=True)
-class Column:
+class _Column:
     index: int | None
     """In the input, less what the loop has moved on by. None in the padding."""
     uses: tuple[tuple[int, int], ...]
@@ -30,97 +34,126 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Step:
+class _Advance:
     """Takes in the last columns of one output's window."""
 
-    columns: tuple[Column, ...]
+    columns: tuple[_Column, ...]
     output: int
     """Less what the loop has moved on by. Negative while the first sums are being opened."""
 
 
 @dataclass(frozen=True)
-class _Row:
-    window: Window
-    inputs: int
-    outputs: int
+class _Sweep:
+    """Along one row: `head`, then `body` for so many `turns`, then `tail`."""
+
+    open_sums: int
+    head: tuple[_Advance, ...]
+    body: tuple[_Advance, ...]
+    turns: int
+    tail: tuple[_Advance, ...]
+
+
+def _open_sums(across: Axis) -> int:
+    return math.ceil(across.span / across.stride)
+
+
+def _advance(across: Axis, output: int, moved: int = 0) -> _Advance:
+    """`moved` is the outputs by which the pointers have advanced."""
+    stride, columns = across.stride, []
+    for reach in range(max(across.span - stride, 0), across.span):
+        uses = tuple(
+            (ahead, tap)
+            for ahead in range(_open_sums(across))
+            for tap in range(across.size)
+            if ahead * stride + tap * across.dilation == reach
+            and 0 <= output + ahead < across.outputs
+        )
+        index = output * stride + reach - across.before
+        if uses:
+            inside = 0 <= index < across.inputs
+            columns.append(_Column(index - moved * stride if inside else None, uses))
+    return _Advance(tuple(columns), output - moved)
+
+
+@cache
+def _sweep(across: Axis, unroll: int) -> _Sweep:
+    open_sums, stride = _open_sums(across), across.stride
+    first = max(0, math.ceil((across.before - max(across.span - stride, 0)) / stride))
+    alike = range(first, min(across.clear_outputs.stop, across.outputs - open_sums + 1))
+    turns = len(alike) // unroll if len(alike) >= 2 * unroll else 0
+    start, moved = first if turns else across.outputs, turns * unroll
+    return _Sweep(
+        open_sums,
+        tuple(_advance(across, output) for output in range(1 - open_sums, start)),
+        tuple(_advance(across, start + output) for output in range(unroll if turns else 0)),
+        turns,
+        tuple(_advance(across, output, moved) for output in range(start + moved, across.outputs)),
+    )
+
+
+@dataclass(frozen=True)
+class _Slide:
+    """What scalar/slide.c.j2 prints."""
+
+    job: Job
+    numbers: Numbers
+    sweep: _Sweep
+    is_masked: bool
+
+    def _work_of(self, advances: tuple[_Advance, ...]) -> Work:
+        arithmetic, target = self.numbers.arithmetic, self.job.request.target
+        columns = [c for advance in advances for c in advance.columns if c.index is not None]
+        rows, outputs = self.job.down.size, sum(advance.output >= 0 for advance in advances)
+        return (
+            compiler_for(target).load(arithmetic.x).unrolled(rows * len(columns))
+            + arithmetic.product_work(target).unrolled(rows * sum(len(c.uses) for c in columns))
+            + arithmetic.output_work(target).unrolled(outputs)
+        )
 
     @property
-    def open_sums(self) -> int:
-        return math.ceil(self.window.span[1] / self.window.strides[1])
-
-    def step(self, output: int, moved: int = 0) -> Step:
-        """`moved` is the outputs by which the pointers have advanced."""
-        stride, span = self.window.strides[1], self.window.span[1]
-        columns = []
-        for reach in range(max(span - stride, 0), span):
-            uses = tuple(
-                (ahead, tap)
-                for ahead in range(self.open_sums)
-                for tap in range(self.window.size[1])
-                if ahead * stride + tap * self.window.dilations[1] == reach
-                and 0 <= output + ahead < self.outputs
-            )
-            index = output * stride + reach - self.window.before[1]
-            if uses:
-                inside = 0 <= index < self.inputs
-                columns.append(Column(index - moved * stride if inside else None, uses))
-        return Step(tuple(columns), output - moved)
-
-    def steady(self) -> range:
-        """The outputs whose steps are all alike."""
-        stride, span, before = self.window.strides[1], self.window.span[1], self.window.before[1]
-        first = max(0, math.ceil((before - max(span - stride, 0)) / stride))
-        last = min((self.inputs + before - span) // stride, self.outputs - self.open_sums)
-        return range(first, last + 1)
+    def work(self) -> Work:
+        job, sweep, rows = self.job, self.sweep, self.job.down.size
+        start = self.numbers.arithmetic.weight_work(job.request.target).unrolled(job.taps)
+        start += instructions(10 + 2 * rows, loads=3 + rows, branches=1)
+        if self.is_masked:
+            at_edge = 1 - len(job.down.clear_outputs) / job.down.outputs
+            start += instructions(2, branches=1) + at_edge * instructions(2 * job.taps + 2 * rows)
+        turn = self._work_of(sweep.body) + instructions(2 + rows, branches=1)
+        ends = self._work_of(sweep.head + sweep.tail)
+        return _CALL + job.channels * (start + ends + sweep.turns * turn)
 
 
-def slides(conv: Conv, numbers: Numbers, request: Request) -> bool:
-    window = conv.window
+def slides(job: Job, numbers: Numbers) -> bool:
+    across = job.across
     return (
-        conv.is_depthwise
+        job.conv.is_depthwise
         and not numbers.arithmetic.is_long
-        and request.y.shape[2] > 1
-        and math.prod(window.size) <= _MOST_TAPS
-        and max(window.before[1], window.after[1]) < window.span[1] <= _MOST_SPAN
+        and across.outputs > 1
+        and job.taps <= _MOST_TAPS
+        and max(across.before, across.after) < across.span <= _MOST_SPAN
     )
 
 
-def _can_mask(window: Window, numbers: Numbers) -> bool:
-    """A row of padding can be any real row under weights of zero, if each window has a real row."""
-    is_touching = (
-        window.dilations[0] == 1 and max(window.before[0], window.after[0]) < window.size[0]
+def _micro(job: Job, numbers: Numbers, rows: Rows) -> Micro:
+    sweep = _sweep(job.across, max(1, _LOOP_PRODUCTS // job.taps))
+    slide = _Slide(job, numbers, sweep, rows.padding == "masked")
+    work = slide.work
+    return Micro(
+        "scalar/depthwise",
+        "scalar/sliding",
+        slide,
+        Strips(job.across.outputs),
+        rows,
+        numbers.records(1),
+        {"slide": Routine("scalar/slide", {"slide": slide}, work.code_bytes)},
+        lambda _: replace(work, code_bytes=0),
+        Needs(rows.scratch(job)),
+        HEADERS,
     )
-    return is_touching and not numbers.arithmetic.is_float
 
 
-def sliding(conv: Conv, numbers: Numbers, request: Request) -> Kernel:
-    window, (_, _, width, channels) = conv.window, request.x.shape
-    row = _Row(window, width, request.y.shape[2])
-    unroll, steady = max(1, _LOOP_PRODUCTS // math.prod(window.size)), row.steady()
-    trips = len(steady) // unroll if len(steady) >= 2 * unroll else 0
-    start, moved = steady.start if trips else row.outputs, trips * unroll
-    has_padding = bool(window.before[0] or window.after[0])
-    padding_row = has_padding * width * channels * request.x.dtype.itemsize
-    masks = padding_row > _MOST_PADDING_BYTES and _can_mask(window, numbers)
-    slide = {
-        "masks": masks,
-        "a": numbers.arithmetic,
-        "window": window,
-        "channels": channels,
-        "pad": conv.pad_value,
-        "zero_point": numbers.zero_point,
-        "open_sums": row.open_sums,
-        "head": [row.step(output) for output in range(1 - row.open_sums, start)],
-        "body": [row.step(start + output) for output in range(unroll)],
-        "trips": trips,
-        "tail": [row.step(output, moved) for output in range(start + moved, row.outputs)],
-    }
-    return Kernel(
-        "tiles/depthwise",
-        {"a": numbers.arithmetic, "window": window, "pad": conv.pad_value, "masks": masks},
-        {"weights": numbers.weights.ravel(), **numbers.constants(np.arange(channels))},
-        {"slide": Routine("tiles/slide", slide)},
-        ("onnx2mcu_tiles.h",),
-        work=rough_work(request, 3.5),
-        needs=Needs(scratch=0 if masks else padding_row),
-    )
+def sliding(job: Job, numbers: Numbers) -> Iterator[Micro]:
+    yield _micro(job, numbers, Rows("filled"))
+    # A masked row meets weights of zero, which would not hide a float's infinity.
+    if Rows.can_mask(job) and not numbers.arithmetic.is_float:
+        yield _micro(job, numbers, Rows("masked"))

@@ -1,6 +1,6 @@
 /* What the register-tiled kernels share. */
-#ifndef ONNX2MCU_TILES_H
-#define ONNX2MCU_TILES_H
+#ifndef ONNX2MCU_SCALAR_H
+#define ONNX2MCU_SCALAR_H
 
 #include "onnx2mcu_base.h"
 

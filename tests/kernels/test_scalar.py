@@ -7,7 +7,6 @@ import pytest
 
 from kernels.conv_cases import Cases
 from onnx2mcu.backend.isa.scalar.arithmetic import numbers_of
-from onnx2mcu.backend.isa.scalar.layout import tiled_channels
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale
@@ -18,7 +17,7 @@ from support.emulators import assert_same_on_emulator
 
 def checked(graph, samples, path, **options):
     folder = compile_graph(graph, path, samples, **options)
-    assert all(layer["kernel"].startswith("tiles/") for layer in folder.manifest["layers"])
+    assert all(layer["kernel"].startswith("scalar/") for layer in folder.manifest["layers"])
     outputs = run_folder(folder, samples)
     assert_same(outputs, reference(graph, samples))
     return folder, outputs
@@ -82,17 +81,17 @@ def long_dense(weight, shift, multiplier=1):
 
 def test_long_sums_at_their_extremes():
     layers = [
-        ("split", 2, long_dense(32766, 24)),
-        ("split", 2, long_dense(32766, 13)),
-        ("split", 1, long_dense(-32768, 9)),
-        ("wide", 2, long_dense(32766, 7)),
-        ("wide", 1, long_dense(-32768, 30, multiplier=1_000_003)),
+        ("shift", 2, long_dense(32766, 24)),
+        ("shift", 2, long_dense(32766, 13)),
+        ("shift", 1, long_dense(-32768, 9)),
+        ("full", 2, long_dense(32766, 7)),
+        ("full", 1, long_dense(-32768, 30, multiplier=1_000_003)),
     ]
     builder = Builder()
     x = builder.input((1, 3, 1, 301), INT16)
     for form, run, conv in layers:
         arithmetic = numbers_of(conv, INT16).arithmetic
-        assert (arithmetic.form, arithmetic.run) == (form, run)
+        assert (arithmetic.form, arithmetic.run, arithmetic.is_long) == (form, run, True)
     graph = builder.graph(*(builder.add(conv, x) for _, _, conv in layers))
     rows = np.array([-32768, 32767, -1], INT16).reshape(1, 3, 1, 1)
     assert_c_matches(graph, [[np.broadcast_to(rows, x.shape)]])
@@ -110,10 +109,6 @@ def test_infinity_spreads_no_further_than_its_windows():
     assert_c_matches(builder.graph(*(builder.add(op, x) for op in layers)), [[sample]])
 
 
-def test_the_last_tile_of_each_group_overlaps():
-    assert tiled_channels(10, 2, 3).tolist() == [[0, 1, 2], [2, 3, 4], [5, 6, 7], [7, 8, 9]]
-
-
 @pytest.mark.parametrize("optimize", ["speed", "ram"])
 @pytest.mark.parametrize("x_type", [INT8, INT16], ids=str)
 def test_wide_depthwise_layers_need_no_row_of_padding(x_type, optimize, tmp_path):
@@ -126,6 +121,6 @@ def test_wide_depthwise_layers_need_no_row_of_padding(x_type, optimize, tmp_path
     ):
         x = cases.conv(x, window, 72, 72)
     folder, _ = checked(cases.builder.graph(x), cases.samples(), tmp_path, optimize=optimize)
-    assert {layer["kernel"] for layer in folder.manifest["layers"]} == {"tiles/depthwise"}
+    assert {layer["kernel"] for layer in folder.manifest["layers"]} == {"scalar/depthwise"}
     assert all(buffer["kind"] != "scratch" for buffer in folder.manifest["buffers"])
     assert_same_on_emulator(folder)
