@@ -1,11 +1,13 @@
 """The portable kernels against the numpy reference."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from kernels.conv_cases import Cases
+from kernels.forcing import forced
 from onnx2mcu.backend.isa.scalar.arithmetic import numbers_of
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
@@ -15,8 +17,9 @@ from support.c import assert_c_matches, assert_same, compile_graph, reference, r
 from support.emulators import assert_same_on_emulator
 
 
-def checked(graph, samples, path, **options):
-    folder = compile_graph(graph, path, samples, **options)
+def checked(graph, samples, path, choose=None, **options):
+    with forced("scalar", choose=choose):
+        folder = compile_graph(graph, path, samples, **options)
     assert all(layer["kernel"].startswith("scalar/") for layer in folder.manifest["layers"])
     outputs = run_folder(folder, samples)
     assert_same(outputs, reference(graph, samples))
@@ -57,8 +60,9 @@ def test_streaming_keeps_the_bits(dtype, tmp_path):
 @pytest.mark.parametrize(("x_type", "target"), [(INT16, "portable"), (INT8, "esp32s2")])
 def test_on_the_emulator(x_type, target, tmp_path):
     cases = Cases(7, x_type, x_type)
-    graph = cases.side_by_side()
-    assert_same_on_emulator(compile_graph(graph, tmp_path, cases.samples(), target=target))
+    with forced("scalar"):
+        folder = compile_graph(cases.side_by_side(), tmp_path, cases.samples(), target=target)
+    assert_same_on_emulator(folder)
 
 
 def test_windows_of_one_tap_with_groups(tmp_path):
@@ -94,7 +98,8 @@ def test_long_sums_at_their_extremes():
         assert (arithmetic.form, arithmetic.run, arithmetic.is_long) == (form, run, True)
     graph = builder.graph(*(builder.add(conv, x) for _, _, conv in layers))
     rows = np.array([-32768, 32767, -1], INT16).reshape(1, 3, 1, 1)
-    assert_c_matches(graph, [[np.broadcast_to(rows, x.shape)]])
+    with forced("scalar"):
+        assert_c_matches(graph, [[np.broadcast_to(rows, x.shape)]])
 
 
 def test_infinity_spreads_no_further_than_its_windows():
@@ -106,7 +111,8 @@ def test_infinity_spreads_no_further_than_its_windows():
     layers = (full, depthwise, ops.MaxPool(window))
     sample = np.ones(x.shape, FLOAT)
     sample[0, 0, 0, 0], sample[0, 4, 5, 1] = np.inf, np.nan
-    assert_c_matches(builder.graph(*(builder.add(op, x) for op in layers)), [[sample]])
+    with forced("scalar"):
+        assert_c_matches(builder.graph(*(builder.add(op, x) for op in layers)), [[sample]])
 
 
 @pytest.mark.parametrize("optimize", ["speed", "ram"])
@@ -120,7 +126,9 @@ def test_wide_depthwise_layers_need_no_row_of_padding(x_type, optimize, tmp_path
         ops.Window((5, 5), (3, 2), before=(0, 2), after=(4, 2)),
     ):
         x = cases.conv(x, window, 72, 72)
-    folder, _ = checked(cases.builder.graph(x), cases.samples(), tmp_path, optimize=optimize)
+    leanest = partial(min, key=lambda kernel: kernel.needs.scratch)
+    graph = cases.builder.graph(x)
+    folder, _ = checked(graph, cases.samples(), tmp_path, leanest, optimize=optimize)
     assert {layer["kernel"] for layer in folder.manifest["layers"]} == {"scalar/depthwise"}
     assert all(buffer["kind"] != "scratch" for buffer in folder.manifest["buffers"])
     assert_same_on_emulator(folder)

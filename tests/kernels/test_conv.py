@@ -1,0 +1,194 @@
+"""The driver, the epilogue and the packer that all families share."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+from kernels.conv_cases import SAME, Cases
+from kernels.forcing import forced
+from onnx2mcu.backend.conv.driver import conv_kernels
+from onnx2mcu.backend.conv.epilogue import ALWAYS_EXACT, FULL, HIGH, SHIFT, Method, plan_epilogue
+from onnx2mcu.backend.conv.packer import Field, Packing
+from onnx2mcu.backend.isa import riscv, scalar
+from onnx2mcu.backend.isa.riscv.pairs import paired
+from onnx2mcu.backend.isa.scalar.arithmetic import numbers_of
+from onnx2mcu.backend.kernel import Request
+from onnx2mcu.ir.fixed_point import Rescale
+from onnx2mcu.ir.ops import Conv, Window
+from onnx2mcu.ir.types import INT8, INT16, INT32, INT64, UINT8
+from onnx2mcu.targets import TARGETS, Placement, cycles
+from onnx2mcu.targets.cost import traffic
+from onnx2mcu.verify.profiling import profile
+from support.c import assert_c_matches, compile_graph, reference, run_in_c
+from support.emulators import need_emulator
+
+C3 = TARGETS["esp32c3"]
+POISON = np.uint8(0xA5).view(INT8)
+
+
+def request_for(y, graph, target=C3):
+    (node,) = (node for node in graph.nodes if node.output is y)
+    return Request(node.op, node.inputs, node.outputs, target, y.shape[1])
+
+
+def scalar_micros(request):
+    return partial(scalar.micros, numbers_of(request.op, request.x.dtype))
+
+
+@pytest.mark.parametrize("family", [scalar, riscv], ids=["scalar", "riscv"])
+def test_blocks_of_channels_keep_the_bits(family):
+    tiny_cache = replace(C3, cache=replace(C3.cache, size=400))
+    cases, blocks = Cases(0, INT8, INT8, is_usual=True), []
+    x = cases.input((1, 4, 5, 46))
+    layers = [(SAME, 12, 1), (Window(), 29, 1), (Window(), 2 * 23, 2), (SAME, 46, 46)]
+    graph = cases.builder.graph(*(cases.conv(x, *layer) for layer in layers))
+
+    def in_most_blocks(kernels):
+        blocks.append(kernels[-1].params["job"].blocks)
+        return kernels[-1]
+
+    def candidates(request):
+        return family.candidates(replace(request, target=tiny_cache))
+
+    with forced(family.__name__.rpartition(".")[2], candidates, in_most_blocks):
+        assert_c_matches(graph, cases.samples(), target="esp32c3")
+    assert sum(count > 1 for count in blocks) >= 3
+
+
+def test_large_weights_pass_the_cache_once():
+    cases = Cases(0, INT8, INT8, is_usual=True)
+    y = cases.conv(cases.input((1, 8, 8, 64)), SAME, 64)
+    kernels = list(riscv.candidates(request_for(y, cases.builder.graph(y))))
+    best = min(kernels, key=lambda kernel: cycles(kernel.work, C3, Placement()))
+    weights = 64 * 9 * 64
+    assert traffic(kernels[0].work, C3, Placement()) > 10 * weights
+    assert traffic(best.work, C3, Placement()) < 1.1 * weights
+
+
+@pytest.mark.parametrize(
+    ("family", "groups", "outputs"),
+    [
+        ("riscv", 1, range(5, 18)),
+        ("riscv", 3, range(8, 24)),
+        ("scalar", 3, range(9, 14)),
+        ("scalar", 24, range(7, 20)),
+    ],
+)
+def test_a_range_of_channels_writes_no_other(family, groups, outputs):
+    cases = Cases(1, INT8, INT8, is_usual=True)
+    x = cases.input((1, 3, 6, 24))
+    # As an output too, the input shares no bytes with the result.
+    graph, samples = cases.builder.graph(cases.conv(x, SAME, 24, groups), x), cases.samples()
+
+    def candidates(request):
+        micros = paired if family == "riscv" else scalar_micros(request)
+        return conv_kernels(request, micros, outputs) if isinstance(request.op, Conv) else ()
+
+    with forced(family, candidates):
+        results = run_in_c(graph, samples, target="esp32c3")
+    for (got, _), (wanted, _) in zip(results, reference(graph, samples), strict=True):
+        np.testing.assert_array_equal(got, np.where(np.isin(range(24), outputs), wanted, POISON))
+
+
+@pytest.mark.parametrize(("family", "groups"), [("riscv", 1), ("scalar", 1), ("scalar", 32)])
+def test_the_stated_work_is_near_what_the_emulator_counts(family, groups, tmp_path):
+    need_emulator("rv32imc")
+    cases, chosen = Cases(2, INT8, INT8, is_usual=True), []
+    graph = cases.builder.graph(cases.conv(cases.input((1, 8, 8, 32)), SAME, 32, groups))
+
+    def quickest(kernels):
+        chosen.append(min(kernels, key=lambda kernel: kernel.work.instructions))
+        return chosen[-1]
+
+    with forced(family, choose=quickest):
+        folder = compile_graph(graph, tmp_path, cases.samples()[:1], target="esp32c3")
+    measured = profile(folder, layers=False).instructions
+    assert 0.85 < chosen[-1].work.instructions / measured < 1.2
+
+
+@pytest.mark.parametrize("family", ["scalar", "riscv"])
+def test_the_c_has_no_idle_arithmetic(family, tmp_path):
+    cases = Cases(3, INT8, INT8, is_usual=True)
+    with forced(family):
+        compile_graph(cases.side_by_side(), tmp_path, target="esp32c3")
+    source = (tmp_path / "net.c").read_text()
+    assert not re.findall(r".*(?:\* 1\b(?!\.)|[+-] 0\b(?!\.)|= 0; \w+ < 1;).*", source)
+
+
+def outputs_by(epilogue, products):
+    """The forms as their docstring states them, in Python's integers."""
+    gain, bias, multiplier, shift = (
+        array.astype(object)
+        for array in (epilogue.gain, epilogue.bias, epilogue.multiplier, epilogue.shift)
+    )
+    sums, zero = bias + (products.astype(object) << gain), epilogue.zero_point
+    assert np.all(np.abs(sums) <= 1 << epilogue.method.bits - 1)
+    scaled = sums * multiplier >> (0 if epilogue.form == "full" else 32)
+    rounded = (scaled + (1 << shift >> 1) >> shift) + zero
+    unclamped = sums >> shift if epilogue.form == "shift" else rounded
+    return np.clip(unclamped, epilogue.low, epilogue.high)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        SHIFT,
+        HIGH,
+        FULL,
+        ALWAYS_EXACT,
+        Method("shift", 40, gains=range(8, 9)),
+        Method("high", 40, range(1, 32), range(8, 9)),
+        Method("rounded", 32, range(2, 33), range(9)),
+        Method("shift", 48, range(16, 40)),
+    ],
+    ids=lambda method: f"{method.form}{method.bits}",
+)
+def test_each_method_that_is_admitted_is_exact(method):
+    admitted = 0
+    for seed in range(80):
+        cases = Cases(seed)
+        (node,) = cases.builder.graph(cases.layer("dense")).nodes
+        conv, dtype = node.op, node.inputs[0].dtype
+        if epilogue := plan_epilogue(conv, dtype, [method]):
+            least, most = conv.sum_range(dtype)
+            middle = cases.rng.integers(least // 8, most // 8, (20, len(least)), endpoint=True)
+            products = np.vstack([least, most, middle])
+            wanted = np.clip(conv.rescale.apply(products + conv.bias), *conv.bounds)
+            weighted = epilogue.weights.any(axis=(1, 2, 3))
+            np.testing.assert_array_equal(outputs_by(epilogue, products * weighted), wanted)
+            admitted += 1
+    assert admitted >= 3
+
+
+def test_a_constant_channel_does_not_slow_the_others():
+    rescale = Rescale(np.array([1, 2**31 - 1]), np.array([7, 3]))
+    bias = np.array([0, 2**30], INT64)
+    conv = Conv(np.full((2, 1, 1, 4), 100, INT8), bias, rescale=rescale, dtype=INT8)
+    epilogue = plan_epilogue(conv, INT8, [SHIFT])
+    assert not epilogue.weights[1].any() and epilogue.bias[1] >> epilogue.shift[1] == 127
+
+
+def packed(packing, *blocks):
+    return packing.pack(np.array(blocks)).tolist()
+
+
+def test_a_record_holds_its_fields_in_steps():
+    weights = Field("weights", np.arange(1, 7, dtype=INT8).reshape(2, 3), step=2)
+    packing = Packing((Field("bias", np.array([-1, 9], INT16)), weights), INT8, channels=2)
+    assert packed(packing, [0, 1]) == [-1, -1, 9, 0, 1, 2, 4, 5, 3, 0, 6, 0]
+    woven = Packing((replace(weights, woven=2),), INT8, channels=2, overread=1)
+    assert packed(woven, [0, 1]) == [1, 4, 2, 5, 3, 6, 0, 0, 0]
+
+
+def test_fields_and_records_start_on_their_boundaries():
+    fields = [Field(str(dtype), np.ones(1, dtype)) for dtype in (UINT8, INT32, UINT8)]
+    assert packed(Packing(tuple(fields), INT32), [0]) == [1, 1, 1]
+
+
+def test_the_last_record_of_each_block_overlaps_or_is_padded():
+    packing = Packing((Field("number", np.arange(1, 7, dtype=INT8)),), INT8, channels=2)
+    assert packed(packing, [0, 1, 2], [3, 4, 5]) == [1, 2, 2, 3, 4, 5, 5, 6]
+    assert packed(replace(packing, last="padded"), [0, 1, 2], [3, 4, 5]) == [1, 2, 3, 0, 4, 5, 6, 0]
