@@ -109,11 +109,11 @@ def test_the_stated_work_is_near_what_the_emulator_counts(family, groups, tmp_pa
     assert 0.85 < chosen[-1].work.instructions / measured < 1.2
 
 
-@pytest.mark.parametrize("family", ["scalar", "riscv"])
-def test_the_c_has_no_idle_arithmetic(family, tmp_path):
+@pytest.mark.parametrize("target", ["portable", "esp32c3"])
+def test_the_c_has_no_idle_arithmetic(target, tmp_path):
     cases = Cases(3, INT8, INT8, is_usual=True)
-    with forced(family):
-        compile_graph(cases.side_by_side(), tmp_path, target="esp32c3")
+    with forced("scalar"), forced("riscv"):
+        compile_graph(cases.side_by_side(), tmp_path, target=target)
     source = (tmp_path / "net.c").read_text()
     assert not re.findall(r".*(?:\* 1\b(?!\.)|[+-] 0\b(?!\.)|= 0; \w+ < 1;).*", source)
 
