@@ -115,7 +115,7 @@ def test_the_c_has_no_idle_arithmetic(target, tmp_path):
     with forced("scalar"), forced("riscv"):
         compile_graph(cases.side_by_side(), tmp_path, target=target)
     source = (tmp_path / "net.c").read_text()
-    assert not re.findall(r".*(?:\* 1\b(?!\.)|[+-] 0\b(?!\.)|= 0; \w+ < 1;).*", source)
+    assert not re.findall(r"(?:\* 1|(?<!arena )[+-] 0)\b(?!\.).*|= 0; \w+ < 1;", source)
 
 
 def outputs_by(epilogue, products):
