@@ -103,8 +103,8 @@ def test_a_layer_that_is_all_constant_keeps_one_channel(net):
 
 
 def test_scales_for_each_channel_are_cut_with_the_channels(net):
-    x = layer(net, image(net), 3, constants={1: 50})
-    x.quant = Quant.of([1, 2, 4], ZERO, axis=3)
+    made = layer(net, image(net), 3, constants={1: 50}).producer
+    x = net.add(made.op, *made.inputs, quant=Quant.of([1, 2, 4], ZERO, axis=3))
     graph = net.after(prune_channels, layer(net, x, 2))
     assert graph.nodes[0].output.quant.scale.tolist() == [1, 4]
 

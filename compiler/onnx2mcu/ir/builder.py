@@ -24,10 +24,10 @@ def check_size(shape: Sequence[int]) -> None:
     )
 
 
-def constant(value: ArrayLike, dtype: DType | None = None) -> Tensor:
+def constant(value: ArrayLike, dtype: DType | None = None, quant: Quant | None = None) -> Tensor:
     data = np.asarray(value, dtype)
     assert data.dtype in DTYPES, data.dtype
-    return Tensor(data.shape, data.dtype, data)
+    return Tensor(data.shape, data.dtype, data, quant)
 
 
 class Builder:
@@ -42,25 +42,28 @@ class Builder:
         self.inputs.append(Tensor(shape, dtype, quant=quant))
         return self.inputs[-1]
 
-    def add_all(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def add_all(
+        self, op: Op, *inputs: Tensor, quants: Sequence[Quant | None] = ()
+    ) -> tuple[Tensor, ...]:
         """The outputs of `op`. They are constants if all inputs are, or if they are empty."""
         types = op.infer(*(tensor.type for tensor in inputs))
         for shape, _ in types:
             check_size(shape)
-        if all(0 in shape for shape, _ in types):
-            return tuple(constant(np.zeros(*kind)) for kind in types)
+        quants = quants or [None] * len(types)
         known = [tensor.data for tensor in inputs if tensor.data is not None]
-        if len(known) == len(inputs):
-            return tuple(map(constant, op.run(*known)))
-        outputs = tuple(Tensor(tuple(map(int, shape)), dtype) for shape, dtype in types)
+        is_empty = all(0 in shape for shape, _ in types)
+        if is_empty or len(known) == len(inputs):
+            results = [np.zeros(*kind) for kind in types] if is_empty else op.run(*known)
+            return tuple(constant(x, quant=quant) for x, quant in zip(results, quants, strict=True))
+        outputs = tuple(
+            Tensor(tuple(map(int, shape)), dtype, quant=quant)
+            for (shape, dtype), quant in zip(types, quants, strict=True)
+        )
         self.nodes.append(Node(op, inputs, outputs, self.origin))
-        for tensor in outputs:
-            tensor.producer = self.nodes[-1]
         return outputs
 
     def add(self, op: Op, *inputs: Tensor, quant: Quant | None = None) -> Tensor:
-        (output,) = self.add_all(op, *inputs)
-        output.quant = quant
+        (output,) = self.add_all(op, *inputs, quants=[quant])
         return output
 
     def map(

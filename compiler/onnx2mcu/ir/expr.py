@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from onnx2mcu.errors import require
+from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.types import BOOL, FLOAT, Array, DType, limits
 
 
+@stored_as("Expr", "function dtype args value")
 @dataclass(frozen=True, eq=False)
 class Expr:
     function: str

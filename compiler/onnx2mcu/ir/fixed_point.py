@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onnx2mcu.errors import require
+from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.types import INT64, Array
 
 LONGEST_SHIFT = 62
 
 
+@stored_as("Rescale", "multiplier shift zero_point")
 @dataclass(frozen=True, eq=False)
 class Rescale:
     """((sum * multiplier + half) >> shift) + zero_point: one rounding, half up.

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx2mcu.ir.graph import Graph
+from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.types import Array, DType, Quant, Shape
 
 Samples = Sequence[Sequence[Array]]
 """For each sample, one array for each port, in its shape and type. It may load them lazily."""
 
 
+@stored_as("Port", "name shape dtype quant channels_last")
 @dataclass(frozen=True, eq=False)
 class Port:
     """An argument of NAME_run. The graph's tensor has its shape, but maybe another type."""
@@ -37,6 +39,7 @@ class Port:
             return stored.astype(self.dtype)
 
 
+@stored_as("State", "input output")
 @dataclass(frozen=True)
 class State:
     """An output that is the next call's input. Both ends have one type and one scale."""
@@ -45,6 +48,7 @@ class State:
     output: int
 
 
+@stored_as("Model", "graph inputs outputs states notices")
 @dataclass(frozen=True, eq=False)
 class Model:
     """Ports pair with the graph's inputs and outputs by position, the states' among them."""

@@ -5,23 +5,17 @@ no other rows, and the memory plan rests on that promise.
 """
 
 from onnx2mcu.ir.graph import Node, Tensor
-from onnx2mcu.ir.ops import (
-    Concat,
-    Conv,
-    Elementwise,
-    FusedConv,
-    MaxPool,
-    MeanPool,
-    Reduce,
-    Slice,
-    Transpose,
-    Window,
-)
+from onnx2mcu.ir.ops import Window
+from onnx2mcu.ir.traits import RowWork, Windowed
+
+
+def _has_rows(tensor: Tensor) -> bool:
+    return tensor.rank == 4 and tensor.shape[0] == 1
 
 
 def height(tensor: Tensor) -> int:
     """Its rows. Any other tensor is one row."""
-    return tensor.shape[1] if tensor.rank == 4 and tensor.shape[0] == 1 else 1
+    return tensor.shape[1] if _has_rows(tensor) else 1
 
 
 def row_bytes(tensor: Tensor) -> int:
@@ -30,45 +24,33 @@ def row_bytes(tensor: Tensor) -> int:
 
 def window_of(node: Node) -> Window | None:
     """The window over the node's first input."""
-    op = node.op.conv if isinstance(node.op, FusedConv) else node.op
-    return op.window if isinstance(op, Conv | MaxPool | MeanPool) else None
+    match node.axis_maps[0]:
+        case (_, Windowed() as rows, Windowed() as columns, _):
+            return Window.of(rows, columns)
+    return None
 
 
 def accumulates(node: Node) -> bool:
     """It works through its input's rows, and holds the result so far in its output."""
-    return isinstance(node.op, Reduce) and 1 in node.op.axes and height(node.inputs[0]) > 1
-
-
-def _keeps_rows(node: Node) -> bool:
-    """Each row of its output comes from the same row of its inputs."""
-    match node.op:
-        case Concat(axis=axis):
-            return axis > 1
-        case Slice(steps=steps) if height(node.output) > 1:
-            return height(node.inputs[0]) == height(node.output) and steps[1] == 1
-    return isinstance(node.op, Elementwise)
+    return node.row_work is RowWork.ACCUMULATES and height(node.inputs[0]) > 1
 
 
 def work_rows(node: Node) -> int:
     """The rows of work that calls can share out: 1 if the node runs only as a whole."""
-    if accumulates(node):
-        return height(node.inputs[0])
-    if _keeps_rows(node) or isinstance(node.op, Transpose) or window_of(node):
-        return height(node.output)
-    return 1
+    if node.row_work is RowWork.WHOLE:
+        return 1
+    return height(node.inputs[0] if node.row_work is RowWork.ACCUMULATES else node.output)
 
 
 def rows_read(node: Node, position: int, first: int, last: int) -> range:
     """The rows of one input that rows [first, last) of the work need."""
-    rows, work = height(node.inputs[position]), work_rows(node)
-    if work == 1 or isinstance(node.op, Transpose):
-        return range(rows)
-    window = window_of(node)
-    if window is None or position > 0:
-        return range(first, last) if rows == work else range(rows)
-    top = first * window.strides[0] - window.before[0]
-    bottom = (last - 1) * window.strides[0] - window.before[0] + window.span[0]
-    return range(min(max(top, 0), rows), min(max(bottom, 0), rows))
+    x = node.inputs[position]
+    if work_rows(node) == 1 or node.row_work is RowWork.FROM_WHOLE or not _has_rows(x):
+        return range(height(x))
+    if accumulates(node):
+        return range(first, last)
+    axis = node.axis_maps[position][1]
+    return axis.reads(first, last, height(x)) if axis.to == 1 else range(height(x))
 
 
 def rows_written(node: Node, output: Tensor, first: int, last: int) -> range:

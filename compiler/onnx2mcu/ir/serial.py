@@ -1,27 +1,15 @@
 """A model as plain arrays, with no pickle: JSON for the structure, and arrays by number."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from onnx2mcu.ir import ops
-from onnx2mcu.ir.expr import Expr
-from onnx2mcu.ir.fixed_point import Rescale
-from onnx2mcu.ir.graph import Graph, Node, Origin, Tensor
-from onnx2mcu.ir.model import Model, Port, State
-from onnx2mcu.ir.types import Array, Quant
-
-# The names of these classes and of their fields are part of the stored format.
-_CLASSES: dict[str, Any] = {
-    cls.__name__: cls
-    for cls in (
-        *(Expr, Graph, Model, Node, Origin, Port, Quant, Rescale, State, Tensor),
-        *(getattr(ops, name) for name in ops.__all__),
-    )
-}
+import onnx2mcu.ir.ops  # noqa: F401  Each operator brings its tag.
+from onnx2mcu.ir.model import Model
+from onnx2mcu.ir.tags import BY_CLASS, BY_TAG
+from onnx2mcu.ir.types import Array
 
 
 def to_arrays(model: Model) -> dict[str, Array]:
@@ -41,11 +29,10 @@ def to_arrays(model: Model) -> dict[str, Array]:
         if isinstance(value, np.ndarray):
             seen[id(value)] = {"array": f"array{len(arrays)}"}
             arrays[f"array{len(arrays)}"] = value
-        elif dataclasses.is_dataclass(value):
-            names = [field.name for field in dataclasses.fields(value) if field.name != "producer"]
-            fields = {name: encode(getattr(value, name)) for name in names}
+        elif stored := BY_CLASS.get(type(value)):
+            fields = {key: encode(getattr(value, name)) for key, name in stored.fields.items()}
             seen[id(value)] = {"object": len(objects)}
-            objects.append({"class": type(value).__name__, "fields": fields})
+            objects.append({"class": stored.tag, "fields": fields})
         return seen.get(id(value), value)
 
     encode(model)
@@ -68,10 +55,8 @@ def from_arrays(arrays: Mapping[str, Array]) -> Model:
         return value
 
     for entry in json.loads(arrays["objects"].tobytes()):
-        made = _CLASSES[entry["class"]](**{k: decode(v) for k, v in entry["fields"].items()})
-        if isinstance(made, Node):
-            for tensor in made.outputs:
-                tensor.producer = made
-        objects.append(made)
+        stored = BY_TAG[entry["class"]]
+        fields = {stored.fields[key]: decode(value) for key, value in entry["fields"].items()}
+        objects.append(stored.cls(**fields))
     model: Model = objects[-1]
     return model

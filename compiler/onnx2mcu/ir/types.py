@@ -1,11 +1,14 @@
 """Element types, shapes and the meaning of stored integers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from onnx2mcu.ir.tags import stored_as
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -40,6 +43,7 @@ def along(values: ArrayLike, axis: int | None, rank: int) -> Array:
     return np.reshape(values, [-1 if index == axis else 1 for index in range(rank)])
 
 
+@stored_as("Quant", "scale zero_point axis")
 @dataclass(frozen=True, eq=False)
 class Quant:
     """real = (stored - zero_point) * scale, for a whole tensor or for each index along `axis`."""
@@ -67,6 +71,12 @@ class Quant:
         fraction, exponent = math.frexp(float(self.scale))
         return exponent - 1 if fraction == 0.5 else None
 
+    def for_channels(self, rank: int, channels: Array) -> "Quant":
+        """For some of the indices along the last axis."""
+        if self.axis != rank - 1:
+            return self
+        return Quant.of(self.scale[channels], self.zero_point[channels], self.axis)
+
     def same_as(self, other: "Quant") -> bool:
         return (
             self.axis == other.axis
@@ -86,3 +96,9 @@ class Quant:
         steps = stored.astype(INT64) - along(self.zero_point, self.axis, stored.ndim)
         scale = along(self.scale, self.axis, stored.ndim).astype(FLOAT)
         return np.asarray(steps.astype(FLOAT) * scale)
+
+
+def summed_to(values: Array, shape: Sequence[int]) -> Array:
+    """Undoes a broadcast, as a gradient must."""
+    axes = tuple(axis for axis, size in enumerate(shape) if size != values.shape[axis])
+    return values.sum(axes, keepdims=True) if axes else values

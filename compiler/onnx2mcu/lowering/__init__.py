@@ -7,26 +7,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Node, Tensor
+from onnx2mcu.ir.traits import Effect
 from onnx2mcu.ir.types import FLOAT
-from onnx2mcu.lowering import movement, sums
+from onnx2mcu.lowering import elementwise, movement, normalize, ranking, softmax, sums  # noqa: F401
 from onnx2mcu.lowering.affine import per_tensor, requantize
 from onnx2mcu.lowering.conv import integer_conv
-from onnx2mcu.lowering.elementwise import lower_elementwise
 from onnx2mcu.lowering.formats import Format, NoIntegerForm
+from onnx2mcu.lowering.forms import FORMS
 from onnx2mcu.lowering.movement import keeps_format, kept_format
-from onnx2mcu.lowering.normalize import normalize
-from onnx2mcu.lowering.softmax import softmax
 
 __all__ = [
-    "Format", "integer_conv", "keeps_format", "kept_format", "lower", "lower_top_k", "per_tensor",
+    "Format", "integer_conv", "keeps_format", "kept_format", "lower", "lower_all", "per_tensor",
     "requantize",
 ]  # fmt: skip
 
 
-def lower(builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format) -> Tensor | None:
+def lower_all(
+    builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format
+) -> Sequence[Tensor] | None:
     """The float `node` on quantized `inputs`, in exactly that format; None if it has no such form.
 
     Float constants, and integers that stand for themselves, are passed as they are. An output that
@@ -37,49 +37,32 @@ def lower(builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format
     before = len(builder.nodes)
     try:
         with np.errstate(all="ignore"):
-            return _lower(builder, node, inputs, output)
+            result = _lower(builder, node, inputs, output)
     except NoIntegerForm:
         del builder.nodes[before:]
         return None
+    return [result] if isinstance(result, Tensor) else result
 
 
-def _lower(builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format) -> Tensor:
-    op, x = node.op, inputs[0]
-    if isinstance(op, ops.Elementwise):
-        return lower_elementwise(builder, op.expr, inputs, node.output.shape, output)
-    if node.inputs[0].dtype != FLOAT:
+def lower(builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format) -> Tensor | None:
+    """For a node of one output."""
+    results = lower_all(builder, node, inputs, output)
+    return None if results is None else results[0]
+
+
+def _lower(
+    builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format
+) -> Tensor | Sequence[Tensor]:
+    op, form = node.op, FORMS.get(type(node.op))
+    takes_integers = op.formula is not None or op.effect is Effect.CONVERTS
+    # A subgraph is lowered node by node, with formats that only the caller can choose.
+    if op.subgraphs or not (node.inputs[0].dtype == FLOAT or takes_integers):
         raise NoIntegerForm
-    match op:
-        case ops.Concat():
-            return movement.concat(builder, op, inputs, output)
-        case ops.Pad():
-            return movement.pad(builder, op, x, output)
-        case ops.Resample():
-            return movement.resample(builder, node, x, output)
-        case ops.Reshape() | ops.Transpose() | ops.Slice() | ops.Expand() | ops.Gather():
-            return movement.move(builder, node, inputs, output)
-        case ops.MaxPool() | ops.Reduce(kind="max" | "min"):
-            return movement.move(builder, node, inputs, output)
-        case ops.Reduce(kind="sum" | "mean"):
-            return sums.reduce_sum(builder, op, x, output)
-        case ops.MeanPool():
-            return sums.mean_pool(builder, op, x, output)
-        case ops.CumSum():
-            return sums.cumulative_sum(builder, op, x, output)
-        case ops.MatMul():
-            return sums.matmul(builder, x, inputs[1], output)
-        case ops.Softmax():
-            return softmax(builder, op, x, output)
-        case ops.Normalize():
-            return normalize(builder, op, x, output)
-        case ops.ArgReduce():
-            return builder.add(op, per_tensor(builder, x))
-    raise NoIntegerForm
-
-
-def lower_top_k(builder: Builder, op: ops.TopK, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The values, in the format of `x` if that is per tensor, and their positions."""
-    x = per_tensor(builder, x)
-    values, positions = builder.add_all(op, x)
-    values.quant = x.quant
-    return values, positions
+    picks = op.effect in (Effect.MOVES, Effect.SELECTS) and not op.fills
+    if picks and len(node.operands) == len(node.outputs) == 1:
+        return movement.move(builder, node, inputs, output)
+    if form is None:
+        raise TypeError(
+            f"{op.label} has no integer form. To stay in float, it needs one that says so"
+        )
+    return form.write(builder, op, inputs, output)

@@ -1,5 +1,6 @@
 """Convolution in integers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.ir.ops import Conv, Pad
+from onnx2mcu.ir.ops import Conv, FusedConv, Pad
 from onnx2mcu.ir.types import INT16, INT32, INT64, Array, DType, Quant, limits
-from onnx2mcu.lowering.formats import Format, common
+from onnx2mcu.lowering.affine import per_tensor
+from onnx2mcu.lowering.formats import Format, NoIntegerForm, common
+from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.movement import pad
 from onnx2mcu.lowering.ranged import Ranged, emit
 
@@ -17,6 +20,22 @@ _CONSTANT_RATIO = 2.0**-7
 """A constant channel's ratio: an ordinary shift, with a bias that fits every accumulator."""
 _FOLDING_ERROR = 1 / 16
 """The part of a step by which a zero point may move when it is folded into a bias."""
+
+
+@integer_form(Conv, gives_int32=True)
+def rounded_conv(builder: Builder, conv: Conv, inputs: Sequence[Tensor], output: Format) -> Tensor:
+    """Of weights that are integers already. Rounding them is a quantizer's choice."""
+    if conv.weight_scale is None or inputs[0].dtype.itemsize > 2:
+        raise NoIntegerForm
+    x = per_tensor(builder, inputs[0])
+    sum_scale = conv.weight_scale.astype(np.float64) * Format.of(x).quant.scale
+    return integer_conv(builder, conv, x, conv.weights, sum_scale, output)
+
+
+@integer_form(FusedConv)
+def fused_conv(builder: Builder, op: FusedConv, inputs: Sequence[Tensor], output: Format) -> Tensor:
+    """Its two steps each need a format, so they are lowered before they are joined."""
+    raise NoIntegerForm
 
 
 def integer_conv(
@@ -29,7 +48,7 @@ def integer_conv(
     assert Format.of(x).quant.axis in (None, 3) and output.quant.axis in (None, 3)
     if conv.window.is_padded and Format.of(x).common_zero is None:
         window = conv.window
-        x = pad(builder, Pad((0, *window.before, 0), (0, *window.after, 0)), x, Format.of(x))
+        x = pad(builder, Pad((0, *window.before, 0), (0, *window.after, 0)), [x], Format.of(x))
         conv = replace(conv, window=replace(window, before=(0, 0), after=(0, 0)))
     scales = np.broadcast_to(np.asarray(sum_scale, np.float64), len(weights))
     ratios = scales / output.quant.scale

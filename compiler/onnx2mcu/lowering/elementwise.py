@@ -6,10 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx2mcu.ir import expr as ex
+from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.ir.types import FLOAT, Array, Shape, limits
+from onnx2mcu.ir.types import FLOAT, INT8, INT16, Array, Shape, limits
+from onnx2mcu.lowering.affine import requantize
 from onnx2mcu.lowering.formats import Format, NoIntegerForm
+from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.ranged import Ranged, emit, numbered
 from onnx2mcu.lowering.translator import Translator
 
@@ -22,9 +25,31 @@ _OUTLIERS = 0.005
 """The share of probes that may be further off: those beside a jump or a pole."""
 
 
-def lower_elementwise(
-    builder: Builder, root: ex.Expr, inputs: Sequence[Tensor], shape: Shape, output: Format
+@integer_form(ops.Quantize)
+def quantize(
+    builder: Builder, op: ops.Quantize, inputs: Sequence[Tensor], output: Format
 ) -> Tensor:
+    """Where a part that the model itself has in integers begins."""
+    if op.dtype not in (INT8, INT16) or not np.all(op.quant.scale > 0):
+        raise NoIntegerForm
+    return requantize(builder, inputs[0], Format(op.dtype, op.quant))
+
+
+@integer_form(ops.Dequantize)
+def dequantize(
+    builder: Builder, op: ops.Dequantize, inputs: Sequence[Tensor], output: Format
+) -> Tensor:
+    (x,) = inputs
+    if x.dtype not in (INT8, INT16) or x.quant is None or not x.quant.same_as(op.quant):
+        raise NoIntegerForm
+    return requantize(builder, x, output)
+
+
+@integer_form(ops.Elementwise, takes_int32=True)
+def elementwise(
+    builder: Builder, op: ops.Elementwise, inputs: Sequence[Tensor], output: Format
+) -> Tensor:
+    root, shape = op.expr, np.broadcast_shapes(*(x.shape for x in inputs))
     if sum(1 for expr in ex.walk(root) if expr.args) > _LONGEST:
         raise NoIntegerForm
     for bits, allowed in _ATTEMPTS:

@@ -62,9 +62,7 @@ class Format:
         return self.nearest(real, (self.quant.axis or 0) + 1).ravel()
 
     def constant(self, real: Array) -> Tensor:
-        tensor = constant(self.nearest(real, real.ndim), self.dtype)
-        tensor.quant = self.quant
-        return tensor
+        return constant(self.nearest(real, real.ndim), self.dtype, self.quant)
 
 
 def common(values: ArrayLike) -> float | None:

@@ -9,9 +9,11 @@ import numpy as np
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Node, Tensor
+from onnx2mcu.ir.traits import Effect, Kept, Picked, Shifted
 from onnx2mcu.ir.types import FLOAT, INT32, Array, Quant, Shape
 from onnx2mcu.lowering.affine import per_tensor, requantize
 from onnx2mcu.lowering.formats import Format, common
+from onnx2mcu.lowering.forms import integer_form
 
 _WEIGHT_BITS = 15
 
@@ -20,47 +22,28 @@ def keeps_format(node: Node) -> bool:
     """The first input's format, if it is per tensor, holds the output with no further loss."""
     if len(node.outputs) != 1 or node.output.dtype != FLOAT or node.inputs[0].data is not None:
         return False
-    match node.op:
-        case ops.Reduce(kind=kind):
-            return kind in ("max", "min")
-        case ops.Pad(value=value):
-            return value == 0
-        case ops.Resample(weights=weights):
-            return _sums_to_one(weights) and bool(np.all(weights >= 0))
-    selects = ops.Reshape | ops.Transpose | ops.Slice | ops.Expand | ops.Gather | ops.MaxPool
-    return isinstance(node.op, selects)
+    if isinstance(node.op, ops.Resample):
+        return _is_convex(node.op.weights)
+    picks = node.op.effect in (Effect.MOVES, Effect.SELECTS)
+    return picks and len(node.operands) == 1 and not any(node.op.fills)
 
 
 def kept_format(node: Node, held: Format) -> Format | None:
     """Where the first input's scales end up in the output, or None if the node mixes them."""
-    axis, op = held.quant.axis, node.op
-    if axis is None:
+    if held.quant.axis is None:
         return held
     before, after = node.inputs[0].shape, node.output.shape
-    channels = np.arange(before[axis])
-    moved: int | None = None
-    match op:
-        case ops.Reshape():
-            return _reshaped(held, before, after)
-        case ops.Transpose():
-            moved = op.perm.index(axis)
-        case ops.Slice():
-            moved, channels = axis, op.starts[axis] + op.steps[axis] * np.arange(after[axis])
-        case ops.Gather() if op.axis != axis:
-            moved = axis if axis < op.axis else axis + len(after) - len(before)
-        case ops.Gather() if (indices := node.inputs[1].data) is not None and indices.ndim == 1:
-            moved, channels = axis, indices
-        case ops.Reduce() if axis not in op.axes:
-            moved = axis
-        case ops.Resample() if axis != op.axis:
-            moved = axis
-        case ops.Pad() if before[axis] == after[axis]:
-            moved = axis
-        case ops.MaxPool() if axis in (0, 3):
-            moved = axis
-        case ops.Expand():
-            moved = axis
-    return None if moved is None else _of_channels(held, channels, moved)
+    if isinstance(node.op, ops.Reshape):
+        return _reshaped(held, before, after)
+    match axis := node.axis_maps[0][held.quant.axis]:
+        case Kept() | Shifted():
+            channels = axis.sources(after[axis.to])
+        case Picked() if node.op.effect is Effect.MOVES:
+            channels = axis.table[:, 0]
+        case _:
+            return None
+    is_inside = np.all((channels >= 0) & (channels < before[held.quant.axis]))
+    return _of_channels(held, channels, axis.to) if is_inside else None
 
 
 def _of_channels(held: Format, channels: Array, axis: int) -> Format:
@@ -88,21 +71,21 @@ def move(builder: Builder, node: Node, inputs: Sequence[Tensor], output: Format)
     if held is None:
         x = requantize(builder, x, output) if output.quant.axis is None else per_tensor(builder, x)
         held = Format.of(x)
-    op = replace(node.op, dtype=x.dtype) if isinstance(node.op, ops.Reduce) else node.op
+    op = node.op.carrying(x.dtype, ())
     return requantize(builder, builder.add(op, x, *indices, quant=held.quant), output)
 
 
 def _table_format(node: Node, output: Format) -> Format:
-    """For the constant of a Gather: the output's own format, unless that varies with the index."""
-    indices, axis = node.inputs[1], output.quant.axis
-    assert isinstance(node.op, ops.Gather)
-    if axis is None or axis < node.op.axis:
+    """For a constant operand: the output's own format, unless that varies with the index."""
+    if output.quant.axis is None:
         return output
-    if axis >= node.op.axis + indices.rank:
-        return Format(output.dtype, replace(output.quant, axis=axis - indices.rank + 1))
+    for place, axis in enumerate(node.axis_maps[0]):
+        if axis == Kept(output.quant.axis):
+            return Format(output.dtype, replace(output.quant, axis=place))
     return Format.covering(output.magnitude)
 
 
+@integer_form(ops.Concat)
 def concat(builder: Builder, op: ops.Concat, inputs: Sequence[Tensor], output: Format) -> Tensor:
     parts, start = [], 0
     for x in inputs:
@@ -114,7 +97,9 @@ def concat(builder: Builder, op: ops.Concat, inputs: Sequence[Tensor], output: F
     return builder.add(op, *parts, quant=output.quant)
 
 
-def pad(builder: Builder, op: ops.Pad, x: Tensor, output: Format) -> Tensor:
+@integer_form(ops.Pad)
+def pad(builder: Builder, op: ops.Pad, inputs: Sequence[Tensor], output: Format) -> Tensor:
+    (x,) = inputs
     axis = output.quant.axis
     inner = output
     if axis is not None:
@@ -143,11 +128,17 @@ def _sums_to_one(weights: Array) -> bool:
     return bool(np.allclose(weights.sum(axis=1), 1, rtol=0, atol=1e-5))
 
 
-def resample(builder: Builder, node: Node, x: Tensor, output: Format) -> Tensor:
-    op = node.op
-    assert isinstance(op, ops.Resample)
+def _is_convex(weights: Array) -> bool:
+    return _sums_to_one(weights) and bool(np.all(weights >= 0))
+
+
+@integer_form(ops.Resample)
+def resample(
+    builder: Builder, op: ops.Resample, inputs: Sequence[Tensor], output: Format
+) -> Tensor:
+    (x,) = inputs
     gain = max(float(np.abs(op.weights).sum(axis=1).max()), 1.0)
-    if not keeps_format(node) or kept_format(node, Format.of(x)) is None:
+    if not _is_convex(op.weights) or Format.of(x).quant.axis == op.axis:
         # Room for overshoot, and no zero point, which only weights that sum to one would keep.
         x = requantize(builder, x, Format.covering(Format.of(x).magnitude * gain))
     elif output.dtype.itemsize > x.dtype.itemsize and output.quant.axis is None:

@@ -1,6 +1,7 @@
 """Normalization from exact integer moments, with a square root and a division for each group."""
 
 import math
+from collections.abc import Sequence
 
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
@@ -8,6 +9,7 @@ from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.types import Shape
 from onnx2mcu.lowering.affine import Affine, per_tensor, store
 from onnx2mcu.lowering.formats import Format, NoIntegerForm
+from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.ranged import Ranged, kept, register_for
 from onnx2mcu.lowering.sums import total
 
@@ -16,7 +18,11 @@ _MEAN_BITS = 7
 _RESULT_BITS = 28
 
 
-def normalize(builder: Builder, op: ops.Normalize, x: Tensor, output: Format) -> Tensor:
+@integer_form(ops.Normalize)
+def normalize(
+    builder: Builder, op: ops.Normalize, inputs: Sequence[Tensor], output: Format
+) -> Tensor:
+    (x,) = inputs
     x = per_tensor(builder, x)
     scale, zero = float(Format.of(x).quant.scale), int(Format.of(x).quant.zero_point)
     count = math.prod(x.shape[axis] for axis in op.axes)

@@ -240,8 +240,7 @@ def emit(builder: Builder, root: ex.Expr, shape: Shape, quant: Quant | None = No
         ranked = (builder.reshape(x, (1,) * (len(shape) - x.rank) + x.shape) for x in tensors)
         result = builder.add(Elementwise(expr), *ranked, quant=quant)
     else:
-        result = constant(np.full(shape, ex.evaluate(expr, [])))
-        result.quant = quant
+        result = constant(np.full(shape, ex.evaluate(expr, [])), quant=quant)
     return result if result.shape == shape else builder.add(Expand(shape), result, quant=quant)
 
 

@@ -1,6 +1,7 @@
 """Softmax and LogSoftmax: a maximum, a table of exponentials, their sum, and a factor a row."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.lowering.affine import Affine, per_tensor, store
 from onnx2mcu.lowering.formats import Format
+from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.ranged import Ranged, kept
 from onnx2mcu.lowering.sums import total
 from onnx2mcu.lowering.tables import ROUNDING, WHOLE_TABLE, changing_part, tabulate
@@ -19,7 +21,9 @@ _LOG_BITS = 20
 _SHARE_BITS = 30
 
 
-def softmax(builder: Builder, op: ops.Softmax, x: Tensor, output: Format) -> Tensor:
+@integer_form(ops.Softmax, takes_int32=True)
+def softmax(builder: Builder, op: ops.Softmax, inputs: Sequence[Tensor], output: Format) -> Tensor:
+    (x,) = inputs
     x = per_tensor(builder, x)
     scale, axes = float(Format.of(x).quant.scale), (op.axis,)
     top = builder.add(ops.Reduce("max", axes, x.dtype), x, quant=x.quant)

@@ -13,6 +13,7 @@ from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.types import INT8, INT16, INT32, Array, Quant, limits
 from onnx2mcu.lowering.affine import Affine, per_tensor, requantize, store
 from onnx2mcu.lowering.formats import Format, NoIntegerForm, common
+from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.ranged import Ranged, emit, register_for
 
 _FEWEST_WEIGHT_STEPS = 2047
@@ -32,8 +33,14 @@ def _apart_from(builder: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
     return per_tensor(builder, x) if Format.of(x).quant.axis in axes else x
 
 
-def reduce_sum(builder: Builder, op: ops.Reduce, x: Tensor, output: Format) -> Tensor:
+@integer_form(ops.Reduce)
+def reduce_sum(
+    builder: Builder, op: ops.Reduce, inputs: Sequence[Tensor], output: Format
+) -> Tensor:
     """A sum or a mean."""
+    if op.kind == "prod":
+        raise NoIntegerForm
+    (x,) = inputs
     x = _apart_from(builder, x, op.axes)
     held, count = Format.of(x), math.prod(x.shape[axis] for axis in op.axes)
     scales = held.scales(x.rank) / (count if op.kind == "mean" else 1)
@@ -42,7 +49,11 @@ def reduce_sum(builder: Builder, op: ops.Reduce, x: Tensor, output: Format) -> T
     return store(builder, Affine.scaled(sums, scales, count * held.zeros(x.rank)), shape, output)
 
 
-def cumulative_sum(builder: Builder, op: ops.CumSum, x: Tensor, output: Format) -> Tensor:
+@integer_form(ops.CumSum)
+def cumulative_sum(
+    builder: Builder, op: ops.CumSum, inputs: Sequence[Tensor], output: Format
+) -> Tensor:
+    (x,) = inputs
     x = _apart_from(builder, x, [op.axis])
     steps = Ranged.of(x) - Format.of(x).zeros(x.rank)
     most = steps.magnitude * x.shape[op.axis]
@@ -51,7 +62,11 @@ def cumulative_sum(builder: Builder, op: ops.CumSum, x: Tensor, output: Format) 
     return store(builder, value, x.shape, output)
 
 
-def mean_pool(builder: Builder, op: ops.MeanPool, x: Tensor, output: Format) -> Tensor:
+@integer_form(ops.MeanPool)
+def mean_pool(
+    builder: Builder, op: ops.MeanPool, inputs: Sequence[Tensor], output: Format
+) -> Tensor:
+    (x,) = inputs
     if Format.of(x).common_zero is None or Format.of(x).quant.axis in (1, 2):
         x = per_tensor(builder, x)
     held, pooled = Format.of(x), output
@@ -69,7 +84,9 @@ def mean_pool(builder: Builder, op: ops.MeanPool, x: Tensor, output: Format) -> 
     return requantize(builder, builder.add(integer, x, quant=pooled.quant), output)
 
 
-def matmul(builder: Builder, a: Tensor, b: Tensor, output: Format) -> Tensor:
+@integer_form(ops.MatMul, gives_int32=True)
+def matmul(builder: Builder, op: ops.MatMul, inputs: Sequence[Tensor], output: Format) -> Tensor:
+    a, b = inputs
     rank, depth = a.rank, a.shape[-1]
     if a.quant is None:
         b = _operand(builder, b, rank - 2)

@@ -13,6 +13,7 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Graph, Node, Op, Origin, Tensor
 from onnx2mcu.ir.rewrite import rewrite
+from onnx2mcu.ir.traits import Mixed, Relocation, stay_in_place, worked_on
 from onnx2mcu.ir.types import Array
 from onnx2mcu.passes.layout import Layout, Piece
 from onnx2mcu.passes.views import Copies, View
@@ -34,16 +35,14 @@ class _Chooser:
         self.wanted = wanted_layouts(graph)
         self.entries = entries(graph)
         self.layers = {
-            node.origin
-            for node in graph.nodes
-            if not isinstance(node.op, ops.Transpose | ops.Reshape)
+            node.origin for node in graph.nodes if not isinstance(node.op, ops.Rearrangement)
         }
         self.builder = Builder()
 
     def rule(self, builder: Builder, node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
         self.builder = builder
         views = [self.view_of(*pair) for pair in zip(node.inputs, inputs, strict=True)]
-        if not isinstance(node.op, ops.Transpose | ops.Reshape):
+        if not isinstance(node.op, ops.Rearrangement):
             for skipped in (view.skipped for view in views if view.skipped):
                 builder.origin = builder.origin.merged(skipped)
         results = self.place(node, views)
@@ -72,9 +71,9 @@ class _Chooser:
         op = node.op
         if any(tensor.size == 0 for tensor in node.inputs):
             return self.in_plain_order(op, views)
+        if isinstance(op, ops.Rearrangement):
+            return [self.rearranged(node, views[0])]
         match op:
-            case ops.Transpose() | ops.Reshape():
-                return [self.rearranged(node, views[0])]
             case ops.Conv(groups=1):
                 return [self.convolution(op, views[0])]
             case ops.Elementwise():
@@ -187,42 +186,16 @@ def _convolution_layout(conv: ops.Conv, have: Layout) -> Layout:
 
 def _adapted(node: Node, have: Layout) -> tuple[Op, Layout] | None:
     """A one-input operator on stored axes, with the layout that it needs."""
-    op = node.op
-    match op:
-        case ops.Quantize(quant=quant) | ops.Dequantize(quant=quant):
-            if quant.axis is None:
-                return op, have
-            layout = have.isolated(quant.axis)
-            return replace(op, quant=replace(quant, axis=layout.stored_axes(quant.axis)[0])), layout
-        case ops.Softmax() | ops.ArgReduce() | ops.TopK() | ops.CumSum() | ops.Resample():
-            layout = have.isolated(op.axis)
-            return replace(op, axis=layout.stored_axes(op.axis)[0]), layout
-        case ops.Reduce(axes=axes) | ops.Normalize(axes=axes):
-            layout = have.separated(lambda axis: axis in axes)
-            if not layout.stored_axes(*axes):
-                layout = layout.isolated(*axes)
-            return replace(op, axes=layout.stored_axes(*axes)), layout
-        case ops.Slice() | ops.Pad() | ops.Expand():
-            return _adapted_copy(node, have)
-    return None
-
-
-def _adapted_copy(node: Node, have: Layout) -> tuple[Op, Layout]:
-    op, shape = node.op, node.output.shape
-    touched = [
-        axis
-        for axis, size in enumerate(shape)
-        if size != have.shape[axis] or (isinstance(op, ops.Slice) and op.starts[axis])
-    ]
-    layout = have.isolated(*touched)
-    stored_shape = layout.resized(shape).stored_shape
-
-    def spread(values: Sequence[int], default: int) -> tuple[int, ...]:
-        at = {layout.stored_axes(axis)[0]: values[axis] for axis in touched}
-        return tuple(at.get(axis, default) for axis in range(len(stored_shape)))
-
-    if isinstance(op, ops.Slice):
-        return ops.Slice(spread(op.starts, 0), spread(op.steps, 1), stored_shape), layout
-    if isinstance(op, ops.Pad):
-        return ops.Pad(spread(op.before, 0), spread(op.after, 0), op.value), layout
-    return ops.Expand(stored_shape), layout
+    axes, shape = node.axis_maps[0], node.outputs[0].shape
+    if len(node.inputs) > 1 or len(shape) != len(axes) or not stay_in_place(axes):
+        return None
+    worked = worked_on(axes)
+    unordered = [axis for axis in worked if axes[axis] == Mixed(axis, unordered=True)]
+    layout = have.isolated(*(axis for axis in worked if axis not in unordered))
+    if unordered:
+        layout = layout.separated(lambda axis: axis in unordered)
+        if not layout.stored_axes(*unordered):
+            layout = layout.isolated(*unordered)
+    places = {axis: layout.stored_axes(axis) for axis in worked}
+    op = node.op.on_axes(Relocation(places, layout.resized(shape).stored_shape))
+    return None if op is None else (op, layout)

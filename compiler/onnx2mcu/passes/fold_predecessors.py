@@ -76,7 +76,7 @@ def _input_scalers(graph: Graph) -> set[Tensor]:
     near_input, scalers = set(graph.inputs), set()
     for node in graph.nodes:
         variables = {x for x in node.inputs if x.data is None}
-        is_light = isinstance(node.op, ops.Reshape | ops.Transpose | ops.Elementwise)
+        is_light = isinstance(node.op, ops.Rearrangement | ops.Elementwise)
         if is_light and len(variables) == 1 and variables <= near_input:
             near_input.add(node.output)
             found = affine_of(node.op, node.inputs)

@@ -9,6 +9,8 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.rewrite import rewrite
+from onnx2mcu.ir.rows import window_of
+from onnx2mcu.ir.traits import Effect, Kept
 from onnx2mcu.ir.types import FLOAT, limits
 from onnx2mcu.passes.affine import Affine, affine_of
 from onnx2mcu.passes.digits import LARGEST_OFFSET, picks_inputs
@@ -55,19 +57,22 @@ def _fold_affine(builder: Builder, sole: SoleReaders, x: Tensor, affine: Affine)
 
 def _commutes(node: Node, affine: Affine) -> bool:
     """Whether `affine` gives the same before the node. A rising function keeps a maximum."""
-    rises = bool(np.all(affine.scale > 0))
-    match node.op:
-        case ops.MaxPool(window=window):
-            inside = np.ones((1, *node.inputs[0].shape[1:3], 1), bool)
-            return rises and bool(window.taps(inside, False).any(axis=(3, 4)).all())
-        case ops.Reduce(kind="max"):
-            return rises
-    return isinstance(node.op, ops.Reshape)
+    if isinstance(node.op, ops.Reshape):
+        return True
+    selects = node.op.effect is Effect.SELECTS and len(node.inputs) == len(node.outputs) == 1
+    if not (selects and np.all(affine.scale > 0)):
+        return False
+    if (window := window_of(node)) is None:
+        return True
+    inside = np.ones((1, *node.inputs[0].shape[1:3], 1), bool)
+    return bool(window.taps(inside, False).any(axis=(3, 4)).all())
 
 
 def _keeps_channels(node: Node, channels: int) -> bool:
-    ends = (node.inputs[0].shape[-1:], node.output.shape[-1:])
-    return isinstance(node.op, ops.Reshape) or ends == ((channels,), (channels,))
+    if isinstance(node.op, ops.Reshape):
+        return True
+    is_kept = node.axis_maps[0][-1:] == (Kept(node.output.rank - 1),) or channels == 1
+    return is_kept and node.inputs[0].shape[-1:] == node.output.shape[-1:] == (channels,)
 
 
 def _followed_by(conv: ops.Conv, after: Affine) -> ops.Conv | None:

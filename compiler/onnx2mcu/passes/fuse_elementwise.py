@@ -13,7 +13,7 @@ from onnx2mcu.passes.affine import affine_of
 MOST_STEPS = 96
 MOST_OPERANDS = 8
 
-Group = list[Node]
+Fusion = list[Node]
 """In running order. Only the last node's output is read outside the group."""
 
 
@@ -61,11 +61,11 @@ def _operands(group: Sequence[Node]) -> list[Tensor]:
     return list(dict.fromkeys(x for node in group for x in node.inputs if x not in inside))
 
 
-def _groups(graph: Graph, joins: Callable[[Node, Node], bool]) -> list[Group]:
+def _groups(graph: Graph, joins: Callable[[Node, Node], bool]) -> list[Fusion]:
     """From the outputs back, a node joins the group that holds all its readers."""
     readers = graph.readers()
     last_of: dict[Node | None, Node] = {}
-    groups: dict[Node, Group] = {}
+    groups: dict[Node, Fusion] = {}
     steps: dict[Node, int] = {}
     for node in reversed(graph.nodes):
         if not isinstance(node.op, Elementwise):
@@ -87,7 +87,7 @@ def _groups(graph: Graph, joins: Callable[[Node, Node], bool]) -> list[Group]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _fused(graph: Graph, groups: Sequence[Group]) -> Graph:
+def _fused(graph: Graph, groups: Sequence[Fusion]) -> Graph:
     ending_at = {group[-1]: group for group in groups}
     new: dict[Tensor, Tensor] = {}
 

@@ -4,13 +4,7 @@ import math
 
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
-
-_WINDOWS = (ops.Conv, ops.MaxPool, ops.MeanPool)
-_KEEP_AXES = (
-    ops.ArgReduce, ops.Concat, ops.CumSum, ops.Dequantize, ops.Elementwise, ops.Expand, ops.Gather,
-    ops.Normalize, ops.Pad, ops.Quantize, ops.Reduce, ops.Resample, ops.Slice, ops.Softmax,
-    ops.TopK,
-)  # fmt: skip
+from onnx2mcu.ir.rows import window_of
 
 
 def channels_first_ports(graph: Graph) -> tuple[set[int], set[int]]:
@@ -21,7 +15,7 @@ def channels_first_ports(graph: Graph) -> tuple[set[int], set[int]]:
     """
     channels: dict[Tensor, int] = {}
     for node in graph.nodes:
-        if isinstance(node.op, _WINDOWS):
+        if window_of(node):
             channels.update({node.inputs[0]: 3, node.output: 3})
     for node in (*graph.nodes, *reversed(graph.nodes), *graph.nodes):
         for x in node.inputs:
@@ -39,8 +33,6 @@ def channels_first_ports(graph: Graph) -> tuple[set[int], set[int]]:
 
 def _carried(node: Node, source: Tensor, target: Tensor, axis: int) -> int | None:
     """The axis of `target` that is `axis` of `source`. The node reads one and makes the other."""
-    if isinstance(node.op, ops.Transpose):
-        return node.op.perm.index(axis) if target is node.output else node.op.perm[axis]
     if isinstance(node.op, ops.Reshape):
         # Of several that fit, which are all of size 1, the one nearest to the old place.
         outer, size = math.prod(source.shape[:axis]), source.shape[axis]
@@ -50,4 +42,8 @@ def _carried(node: Node, source: Tensor, target: Tensor, axis: int) -> int | Non
             if (math.prod(target.shape[:index]), target.shape[index]) == (outer, size)
         ]
         return min(fits, key=lambda index: abs(index - axis), default=None)
-    return axis if isinstance(node.op, _KEEP_AXES) and source.rank == target.rank else None
+    is_forward = target in node.outputs
+    places = [old.to for old in node.axis_maps[node.inputs.index(source if is_forward else target)]]
+    if set(places) != set(range(source.rank)) or source.rank != target.rank:
+        return None
+    return places[axis] if is_forward else places.index(axis)

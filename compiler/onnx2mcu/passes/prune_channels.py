@@ -11,7 +11,7 @@ from onnx2mcu.ir.builder import Builder, constant
 from onnx2mcu.ir.graph import Graph, Node, Op, Tensor
 from onnx2mcu.ir.types import INT64, Array
 from onnx2mcu.passes import channels
-from onnx2mcu.passes.channel_ranges import Range, channel_ranges
+from onnx2mcu.passes.channel_ranges import ChannelRange, channel_ranges
 
 
 def prune_channels(graph: Graph) -> Graph:
@@ -31,15 +31,18 @@ def prune_channels(graph: Graph) -> Graph:
     for node in graph.nodes:
         builder.origin = node.origin
         op, inputs = _narrowed(node, convs.get(node), masks)
-        results = builder.add_all(op, *(new.get(x, x) for x in inputs))
-        for old, fresh in zip(node.outputs, results, strict=True):
-            new[old], fresh.quant = fresh, old.quant
-            if old.quant is not None and old in masks:
-                fresh.quant = channels.narrowed_quant(old.quant, old.rank, masks[old])
+        quants = [
+            x.quant.for_channels(x.rank, np.flatnonzero(masks[x]))
+            if x.quant and x in masks
+            else x.quant
+            for x in node.outputs
+        ]
+        results = builder.add_all(op, *(new.get(x, x) for x in inputs), quants=quants)
+        new.update(zip(node.outputs, results, strict=True))
     return builder.graph(*(new.get(x, x) for x in graph.outputs))
 
 
-def _with_constants_in_bias(conv: ops.Conv, given: Range | None) -> ops.Conv:
+def _with_constants_in_bias(conv: ops.Conv, given: ChannelRange | None) -> ops.Conv:
     """Zero weights for constant input channels. At a border, only the padding's own value is."""
     if given is None:
         return conv
@@ -60,15 +63,12 @@ def _narrowed(
     if mask is None:
         return node.op, inputs
     input_masks = [masks.get(x, np.ones(x.shape[-1], bool)) for x in inputs]
-    if conv is not None:
-        conv = channels.with_outputs(conv, mask)
-        return replace(conv, weights=conv.weights.compress(input_masks[0], axis=3)), inputs
     if isinstance(node.op, ops.Elementwise):
         inputs = [
             constant(x.data[..., mask]) if x.data is not None and x.shape[-1] > 1 else x
             for x in inputs
         ]
-    return channels.narrowed(node, input_masks, mask), inputs
+    return channels.narrowed(conv or node.op, node.output.shape, input_masks, mask), inputs
 
 
 class _Liveness:
@@ -81,7 +81,7 @@ class _Liveness:
     def __init__(self, graph: Graph, convs: Mapping[Node, ops.Conv]) -> None:
         self.masks: dict[Tensor, Array] = {}
         self._reads = {node: np.asarray(conv.weights.any((1, 2))) for node, conv in convs.items()}
-        self._links: dict[Node, list[channels.Link]] = {}
+        self._links: dict[Node, list[channels.ChannelLink]] = {}
         self._readers = graph.readers()
         for node in graph.nodes:
             if any(x in self.masks for x in node.inputs) and (links := channels.links_of(node)):
@@ -108,7 +108,7 @@ class _Liveness:
             kept = self.masks[node.output]
             if node in self._reads:
                 self._keep(node.inputs[0], np.flatnonzero(self._reads[node][kept].any(axis=0)))
-            for tensor, inputs, outputs in self._links.get(node, ()):
+            for tensor, inputs, outputs, _ in self._links.get(node, ()):
                 self._keep(tensor, inputs[kept[outputs]])
                 mask = self.masks.get(tensor)
                 self._keep(node.output, outputs if mask is None else outputs[mask[inputs]])
@@ -124,7 +124,7 @@ class _Liveness:
                 self._pending.append(node)
 
 
-def _ties(node: Node, link: channels.Link) -> bool:
+def _ties(node: Node, link: channels.ChannelLink) -> bool:
     """An Elementwise node's constants are cut to fit, and what it broadcasts has one channel."""
     is_cut = isinstance(node.op, ops.Elementwise) and link.tensor.data is not None
-    return not is_cut and not channels.broadcasts(node, link)
+    return not is_cut and not link.broadcasts

@@ -2,19 +2,20 @@
 
 import hashlib
 from collections.abc import Hashable, Sequence
-from dataclasses import fields, is_dataclass
 
 import numpy as np
 
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.expr import Expr, walk
-from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.graph import Graph, Node, Origin, Tensor
 from onnx2mcu.ir.rewrite import rewrite
+from onnx2mcu.ir.tags import BY_CLASS
 
 
 def share(graph: Graph) -> Graph:
     known: dict[Hashable, tuple[Tensor, ...]] = {}
     constants: dict[Tensor, Hashable] = {}
+    origins: dict[Node, Origin] = {}
 
     def identity(tensor: Tensor) -> Hashable:
         if tensor.data is not None and tensor not in constants:
@@ -24,12 +25,12 @@ def share(graph: Graph) -> Graph:
     def rule(builder: Builder, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         key = (_contents(node.op), *map(identity, inputs))
         if key not in known:
-            known[key] = builder.add_all(node.op, *inputs)
+            known[key] = builder.add_all(node.op, *inputs, quants=[x.quant for x in node.outputs])
         elif (first := known[key][0].producer) is not None:
-            first.origin = first.origin.merged(node.origin)
+            origins[first] = origins.get(first, first.origin).merged(node.origin)
         return known[key]
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rule, origins)
 
 
 def _contents(value: object) -> Hashable:
@@ -44,7 +45,7 @@ def _contents(value: object) -> Hashable:
         )
     if isinstance(value, Graph):
         return value
-    if is_dataclass(value):
-        parts = tuple(_contents(getattr(value, field.name)) for field in fields(value))
-        return type(value).__name__, parts
+    if stored := BY_CLASS.get(type(value)):
+        parts = tuple(_contents(getattr(value, name)) for name in stored.fields.values())
+        return stored.tag, parts
     return repr(value)  # Tells -0.0 from 0.0.

@@ -9,6 +9,7 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.rewrite import rewrite
+from onnx2mcu.ir.traits import Effect, kept_except
 from onnx2mcu.ir.types import FLOAT, Array, Shape
 
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1, "shl": 0, "shr": 0}
@@ -24,7 +25,7 @@ def _rule(builder: Builder, node: Node, inputs: Sequence[Tensor]) -> Tensor | No
     match op:
         case ops.Reshape(shape=shape):
             return builder.reshape(x, shape)
-        case ops.Expand() | ops.Pad() | ops.Reduce() if x.type == node.output.type:
+        case ops.Reduce() if x.type == node.output.type:
             return x
         case ops.Slice():
             return _slice(builder, op, x)
@@ -38,7 +39,15 @@ def _rule(builder: Builder, node: Node, inputs: Sequence[Tensor]) -> Tensor | No
             return _elementwise(builder, op.expr, inputs, node.output.shape)
         case ops.MaxPool() | ops.MeanPool():
             return _pool(builder, op, x)
-    return None
+    return x if is_idle(node) else None
+
+
+def is_idle(node: Node) -> bool:
+    """It copies its one input as it is."""
+    if node.op.effect is not Effect.MOVES or len(node.inputs) > 1:
+        return False
+    (x,) = node.inputs
+    return x.type == node.output.type and node.axis_maps[0] == kept_except(x.rank)
 
 
 def _slice(builder: Builder, op: ops.Slice, x: Tensor) -> Tensor:

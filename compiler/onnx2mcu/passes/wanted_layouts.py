@@ -2,6 +2,8 @@
 
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.rows import window_of
+from onnx2mcu.ir.traits import Kept, Shifted, stay_in_place
 from onnx2mcu.passes.layout import Layout
 
 _LONGEST_REARRANGEMENT = 4
@@ -34,7 +36,7 @@ def _only_quantizing(tensor: Tensor, readers: dict[Tensor, list[Node | None]]) -
         return None
     ahead: Node | None = reader
     for _ in range(_LONGEST_REARRANGEMENT):
-        if ahead is None or not isinstance(ahead.op, ops.Reshape | ops.Transpose):
+        if ahead is None or not isinstance(ahead.op, ops.Rearrangement):
             break
         ahead = next(iter(readers[ahead.output]), None)
     return reader if ahead is not None and isinstance(ahead.op, ops.Quantize) else None
@@ -44,9 +46,9 @@ def _wanted_by(node: Node, tensor: Tensor, later: Layout | None) -> Layout | Non
     op = node.op
     if tensor.data is not None or tensor.size == 0:
         return None
-    if isinstance(op, ops.Conv | ops.MaxPool | ops.MeanPool):
+    if window := window_of(node):
         # A dense layer's weights take one row in any order.
-        is_dense = op.window.is_pointwise and tensor.size == tensor.shape[-1]
+        is_dense = window.is_pointwise and tensor.size == tensor.shape[-1]
         return None if is_dense else Layout.plain(tensor.shape)
     if later is None:
         return None
@@ -55,6 +57,15 @@ def _wanted_by(node: Node, tensor: Tensor, later: Layout | None) -> Layout | Non
             return later.transposed([perm.index(axis) for axis in range(len(perm))])
         case ops.Reshape():
             return later.reshaped(tensor.shape)
-        case ops.Elementwise() | ops.Quantize() | ops.Dequantize() | ops.Pad() | ops.Concat():
-            return later.fitted(tensor.shape)
-    return None
+    return later.fitted(tensor.shape) if _passes_all_on(node, tensor) else None
+
+
+def _passes_all_on(node: Node, tensor: Tensor) -> bool:
+    """Each element goes to a place of its own, so rearranging it first moves no more data."""
+    axes, shape = node.axis_maps[node.inputs.index(tensor)], node.outputs[0].shape
+    if len(shape) != tensor.rank or not stay_in_place(axes):
+        return False
+    return all(
+        isinstance(axis, Kept | Shifted) and count >= size
+        for axis, size, count in zip(axes, tensor.shape, shape, strict=True)
+    )

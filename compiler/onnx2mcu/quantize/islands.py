@@ -1,26 +1,23 @@
 """Names the layers that compute in float in a model that is otherwise in integers."""
 
-from collections.abc import Iterator
-
 from onnx2mcu.ir import expr as ex
-from onnx2mcu.ir import ops
-from onnx2mcu.ir.graph import Graph, Node
+from onnx2mcu.ir.graph import Node
 from onnx2mcu.ir.model import Model
+from onnx2mcu.ir.traits import Effect
 from onnx2mcu.ir.types import FLOAT
+from onnx2mcu.quantize.stacks import all_nodes
 from onnx2mcu.text import printable
 
 _MOST_NAMED = 12
-_COPIES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat, ops.Pad, ops.Gather)
-_CONVERSIONS = (ops.Quantize, ops.Dequantize)
 
 
 def float_islands(model: Model) -> list[str]:
     """Notices for the user: none for a model that is all integers, or all floats."""
-    nodes = list(_all_nodes(model.graph))
+    nodes = [node for node in all_nodes(model.graph) if not node.op.subgraphs]
     if not any(map(_is_quantized, nodes)):
         return []
     floats = [node for node in nodes if _computes_in_float(node)]
-    layers = [node for node in floats if not isinstance(node.op, _CONVERSIONS)] or floats
+    layers = [node for node in floats if node.op.effect is not Effect.CONVERTS] or floats
     names = list(dict.fromkeys(f"'{printable(x.origin.name)}' ({x.op.label})" for x in layers))
     if not names:
         return []
@@ -32,23 +29,14 @@ def float_islands(model: Model) -> list[str]:
     ]
 
 
-def _all_nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        if isinstance(node.op, ops.Scan):
-            yield from _all_nodes(node.op.body)
-        else:
-            yield node
-
-
 def _is_quantized(node: Node) -> bool:
-    op = node.op.conv if isinstance(node.op, ops.FusedConv) else node.op
-    if isinstance(op, _CONVERSIONS) or (isinstance(op, ops.Conv) and op.rescale is not None):
+    if node.op.effect is Effect.CONVERTS or (node.op.has_weights and node.inputs[0].dtype != FLOAT):
         return True
     return any(x.quant is not None for x in (*node.inputs, *node.outputs))
 
 
 def _computes_in_float(node: Node) -> bool:
-    if isinstance(node.op, _COPIES):
+    if node.op.effect is Effect.MOVES:
         return False
-    steps = ex.walk(node.op.expr) if isinstance(node.op, ops.Elementwise | ops.FusedConv) else ()
+    steps = ex.walk(node.op.formula) if node.op.formula else ()
     return FLOAT in {x.dtype for x in (*node.inputs, *node.outputs)} | {x.dtype for x in steps}

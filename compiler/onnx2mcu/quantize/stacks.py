@@ -1,13 +1,15 @@
 """Runs the reference on many samples at once. A stack has the sample as an extra first axis."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Op, Tensor
+from onnx2mcu.ir.ops.window import merged
 from onnx2mcu.ir.reference import Observer
+from onnx2mcu.ir.rows import window_of
+from onnx2mcu.ir.traits import Relocation
 from onnx2mcu.ir.types import Array
 
 _ELEMENTS_AT_ONCE = 1 << 16
@@ -17,8 +19,8 @@ _ELEMENTS_AT_ONCE = 1 << 16
 def all_nodes(graph: Graph) -> Iterator[Node]:
     """The nodes in order, each Scan after those of its body."""
     for node in graph.nodes:
-        if isinstance(node.op, ops.Scan):
-            yield from all_nodes(node.op.body)
+        for body in node.op.subgraphs:
+            yield from all_nodes(body)
         yield node
 
 
@@ -26,35 +28,27 @@ def repeated(data: Array, count: int) -> Array:
     return np.broadcast_to(data, (count, *data.shape))
 
 
-def merged(stack: Array) -> Array:
-    """The samples joined to the next axis, such as a Conv's batch."""
-    return stack.reshape(len(stack) * stack.shape[1], *stack.shape[2:])
-
-
-def _lifted(op: Op, count: int) -> Op | None:
-    """The operator that does to a stack what `op` does to a sample."""
-    match op:
-        case ops.Elementwise() | ops.MatMul():
+def _lifted(node: Node, count: int) -> Op | None:
+    """The operator that does to stacks what the node does to a sample."""
+    match op := node.op:
+        case ops.MatMul():
             return op
         case ops.Reshape():
             return ops.Reshape((count, *op.shape))
         case ops.Transpose():
             return ops.Transpose((0, *(axis + 1 for axis in op.perm)))
-        case ops.Slice():
-            return ops.Slice((0, *op.starts), (1, *op.steps), (count, *op.shape))
-        case ops.Concat() | ops.Softmax() | ops.Resample():
-            return replace(op, axis=op.axis + 1)
-        case ops.Reduce() | ops.Normalize():
-            return replace(op, axes=tuple(axis + 1 for axis in op.axes))
-    return None
+    if len(node.operands) < len(node.inputs):
+        return None
+    places = {axis: (axis + 1,) for axis in range(node.inputs[0].rank)}
+    return op.on_axes(Relocation(places, (count, *node.outputs[0].shape)))
 
 
-def _run_together(op: Op, stacks: Sequence[Array]) -> list[Array]:
-    count = len(stacks[0])
-    if isinstance(op, ops.Conv | ops.MaxPool | ops.MeanPool):
+def _run_together(node: Node, stacks: Sequence[Array]) -> list[Array]:
+    op, count = node.op, len(stacks[0])
+    if len(stacks) == 1 and window_of(node):
         (output,) = op.run(merged(stacks[0]))
         return [output.reshape(count, -1, *output.shape[1:])]
-    if lifted := _lifted(op, count):
+    if lifted := _lifted(node, count):
         return lifted.run(*stacks)
     results = [op.run(*map(np.asarray, sample)) for sample in zip(*stacks, strict=True)]
     return [np.stack(column) for column in zip(*results, strict=True)]
@@ -79,11 +73,11 @@ def run_node(node: Node, stacks: Sequence[Array], observe: Observer | None = Non
     count, size = len(stacks[0]), max(_ELEMENTS_AT_ONCE // largest, 1)
     with np.errstate(all="ignore"):
         if size >= count or isinstance(node.op, ops.Reshape):
-            return _run_together(node.op, stacks)
+            return _run_together(node, stacks)
         outputs = [np.empty((count, *x.shape), x.dtype) for x in node.outputs]
         for start in range(0, count, size):
             part = slice(start, start + size)
-            results = _run_together(node.op, [x[part] for x in stacks])
+            results = _run_together(node, [x[part] for x in stacks])
             for output, result in zip(outputs, results, strict=True):
                 output[part] = result
     return outputs

@@ -13,7 +13,7 @@ from onnx2mcu.data.labels import name_key
 from onnx2mcu.errors import require
 from onnx2mcu.folder.manifest import WARNING
 from onnx2mcu.ir.model import Model, Port
-from onnx2mcu.ir.ops.reduction import ArgReduce
+from onnx2mcu.ir.ops import ArgReduce
 from onnx2mcu.ir.types import INT64, Array
 from onnx2mcu.judge import is_label
 

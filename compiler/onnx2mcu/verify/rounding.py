@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2mcu.ir import expr, ops
+from onnx2mcu.ir import expr
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.model import Model
+from onnx2mcu.ir.traits import Effect
 from onnx2mcu.ir.types import FLOAT, Array
 
 RELATIVE = 1e-4
@@ -16,29 +17,20 @@ ABSOLUTE = 1e-6
 """For results that cancel against a 1 inside an expression, as in log(1 + exp(x))."""
 
 _EXACT_FUNCTIONS = {"arg", "literal", "cast", "where", "lookup", "min", "max", "neg", "abs", "sign"}
-_EXACT_OPS = (
-    ops.Concat,
-    ops.Dequantize,
-    ops.Expand,
-    ops.Gather,
-    ops.Pad,
-    ops.Reshape,
-    ops.Slice,
-    ops.TopK,
-    ops.Transpose,
-)
 
 
 def rounds(node: Node) -> bool:
     """Whether it does float arithmetic, whose last bits are the C compiler's to choose."""
-    if isinstance(node.op, ops.Scan):
-        return any(map(rounds, node.op.body.nodes))
-    if isinstance(node.op, ops.Elementwise | ops.FusedConv) and any(
+    op = node.op
+    if op.subgraphs:
+        return any(rounds(inner) for body in op.subgraphs for inner in body.nodes)
+    if op.formula is not None and any(
         step.dtype == FLOAT and step.function not in _EXACT_FUNCTIONS
-        for step in expr.walk(node.op.expr)
+        for step in expr.walk(op.formula)
     ):
         return True
-    exact = isinstance(node.op, (*_EXACT_OPS, ops.Elementwise))
+    is_only_formula = op.formula is not None and not node.macs
+    exact = is_only_formula or op.effect.keeps_values or op.effect is Effect.CONVERTS
     return not exact and any(tensor.dtype == FLOAT for tensor in node.outputs)
 
 
@@ -61,10 +53,9 @@ def has_quantized_layers(graph: Graph) -> bool:
     """Whether integers stand for real numbers in it. Pixel bytes cast to float do not."""
 
     def is_quantized(node: Node) -> bool:
-        if isinstance(node.op, ops.Scan) and has_quantized_layers(node.op.body):
-            return True
         return (
-            isinstance(node.op, ops.Quantize | ops.Dequantize)
+            any(map(has_quantized_layers, node.op.subgraphs))
+            or node.op.effect is Effect.CONVERTS
             or any(tensor.quant for tensor in node.inputs + node.outputs)
             or (node.macs > 0 and node.inputs[0].dtype.itemsize <= 2)
         )

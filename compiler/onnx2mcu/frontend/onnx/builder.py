@@ -13,9 +13,9 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder, constant
 from onnx2mcu.ir.graph import Op, Tensor
 from onnx2mcu.ir.ops.movement import with_size
-from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, Array, DType, Shape
-
-_REARRANGING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Gather)
+from onnx2mcu.ir.ops.moving import move_along
+from onnx2mcu.ir.traits import Effect, Kept, Shifted, Windowed
+from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, Array, DType, Quant, Shape
 
 
 @dataclass
@@ -57,12 +57,14 @@ class OnnxBuilder(Builder):
         super().__init__()
         self.ledger = ledger
 
-    def add_all(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def add_all(
+        self, op: Op, *inputs: Tensor, quants: Sequence[Quant | None] = ()
+    ) -> tuple[Tensor, ...]:
         self.ledger.count_node()
         if any(tensor.data is None for tensor in inputs):
-            return super().add_all(op, *inputs)
+            return super().add_all(op, *inputs, quants=quants)
         self._pay_for_folding(op, inputs)
-        outputs = super().add_all(op, *inputs)
+        outputs = super().add_all(op, *inputs, quants=quants)
         steps = self._steps_after(op, inputs) if outputs[0].size else None
         if steps is not None:
             self.ledger.steps[outputs[0]] = steps
@@ -73,23 +75,24 @@ class OnnxBuilder(Builder):
         shape = op.infer(*types)[0].shape
         limits.check_shape(shape)
         size = math.prod(shape)
-        work = op.macs(*types) + sum(tensor.size for tensor in inputs)
-        if isinstance(op, ops.MaxPool | ops.MeanPool):
-            work += size * math.prod(op.window.size)
-        is_view = isinstance(op, ops.Transpose | ops.Slice)
+        axes = op.axis_maps(*inputs)[0]
+        taps = [axis.size for axis in axes if isinstance(axis, Windowed)]
+        work = op.macs(*types) or (size * math.prod(taps) if taps else 0)
+        work += sum(tensor.size for tensor in inputs)
+        # numpy reads such a result from its input, with other strides.
+        is_strided = all(isinstance(axis, Kept | Shifted) for axis in axes)
+        is_view = (
+            op.effect is Effect.MOVES and is_strided and len(inputs) == 1 and size <= inputs[0].size
+        )
         self.ledger.spend(*((0, 0) if is_view else (size, work)))
 
     def _steps_after(self, op: Op, inputs: Sequence[Tensor]) -> Array | None:
         """Scales follow their weights through whatever only moves them."""
         steps = self.ledger.steps
-        if inputs[0] not in steps:
+        operands = op.operands(inputs)
+        if op.effect is not Effect.MOVES or any(op.fills) or any(x not in steps for x in operands):
             return None
-        if isinstance(op, _REARRANGING) or (isinstance(op, ops.Pad) and op.value == 0):
-            indices = [tensor.data for tensor in inputs[1:] if tensor.data is not None]
-            return op.run(steps[inputs[0]], *indices)[0]
-        if isinstance(op, ops.Concat) and all(tensor in steps for tensor in inputs):
-            return op.run(*(steps[tensor] for tensor in inputs))[0]
-        return None
+        return move_along(op, inputs, [steps[x] for x in operands])
 
     def stored_integers(self, weights: Tensor, rows: int) -> tuple[Array, Array] | None:
         """A dequantized constant's integers, if each of `rows` equal parts has one scale."""

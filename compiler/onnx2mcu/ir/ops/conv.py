@@ -1,18 +1,39 @@
 """Convolution, which is also every product with constant weights."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from onnx2mcu.errors import require
-from onnx2mcu.ir.expr import Expr, evaluate
 from onnx2mcu.ir.fixed_point import Rescale
-from onnx2mcu.ir.graph import Op
-from onnx2mcu.ir.ops.window import Window
-from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, INT64, Array, DType, Type, limits
+from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.ops.window import Window, merged
+from onnx2mcu.ir.tags import stored_as
+from onnx2mcu.ir.traits import (
+    AxisMap,
+    Channels,
+    Effect,
+    Kept,
+    Mixed,
+    Relocation,
+    RowWork,
+)
+from onnx2mcu.ir.types import (
+    FLOAT,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    Type,
+    limits,
+)
 
 
+@stored_as("Conv", "weights bias window groups low high weight_scale rescale pad_value dtype")
 @dataclass(frozen=True, eq=False)
 class Conv(Op):
     """Channels last. A dense layer is a pointwise Conv over [1, rows, 1, features].
@@ -127,29 +148,64 @@ class Conv(Op):
         sums = self.products(x, self.weights.astype(np.float64)).astype(INT64) + self.bias
         return [np.clip(self.rescale.apply(sums), *self.bounds).astype(self.dtype)]
 
+    @property
+    def effect(self) -> Effect:
+        return Effect.OTHER
 
-@dataclass(frozen=True, eq=False)
-class FusedConv(Op):
-    """A Conv that finishes its rows with `expr`, as for a residual Add.
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        return [self.window.axis_map(Kept(3, alike=False) if self.is_depthwise else Mixed(3))]
 
-    Arg 0 is the Conv's result and has the output's type. Further inputs have the output's shape.
-    """
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.BY_ROWS
 
-    conv: Conv
-    expr: Expr
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return None
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        if self.groups > 1 and not self.is_depthwise:
+            return None
+        weights, rescale, scale = self.weights[chosen.outputs], self.rescale, self.weight_scale
+        if rescale is not None:
+            rescale = Rescale(
+                rescale.multiplier[chosen.outputs],
+                rescale.shift[chosen.outputs],
+                rescale.zero_point,
+            )
+        return replace(
+            self,
+            weights=weights if self.is_depthwise else weights.take(chosen.inputs[0], axis=3),
+            bias=self.bias[chosen.outputs],
+            groups=len(chosen.outputs) if self.is_depthwise else 1,
+            rescale=rescale,
+            weight_scale=None if scale is None else scale[chosen.outputs],
+        )
+
+    def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
+        gains = np.abs(self.real_weights).sum(axis=(1, 2, 3))
+        ends = np.clip(self.bias + np.outer([-1, 1], gains * bounds[0]), self.low, self.high)
+        return float(np.abs(ends).max())
+
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, gradient: Array) -> Array:
+        given, weights = merged(self.before_clamp(y, gradient)), self.real_weights
+        if self.is_depthwise:
+            return self.window.handed_back(xs[0].shape, lambda r, c: given * weights[:, r, c, 0])
+        by_group = given.reshape(-1, self.groups, len(weights) // self.groups).swapaxes(0, 1)
+
+        def of_tap(row: int, column: int) -> Array:
+            matrices = weights[:, row, column].reshape(self.groups, by_group.shape[2], -1)
+            products = by_group @ np.ascontiguousarray(matrices)
+            return np.asarray(products.swapaxes(0, 1).reshape(*given.shape[:3], -1))
+
+        return self.window.handed_back(xs[0].shape, of_tap)
+
+    def before_clamp(self, y: Array, gradient: Array) -> Array:
+        """The gradient at the sums."""
+        return np.asarray(gradient * ((y > self.low) & (y < self.high)))
 
     @property
-    def label(self) -> str:
-        return f"{self.conv.label}+Add"
+    def has_weights(self) -> bool:
+        return True
 
-    def infer(self, *inputs: Type) -> list[Type]:
-        (output,) = self.conv.infer(inputs[0])
-        assert self.expr.dtype == output.dtype
-        assert all(other.shape == output.shape for other in inputs[1:])
-        return [output]
-
-    def macs(self, *inputs: Type) -> int:
-        return self.conv.macs(inputs[0])
-
-    def run(self, *inputs: Array) -> list[Array]:
-        return [evaluate(self.expr, [*self.conv.run(inputs[0]), *inputs[1:]])]
+    @property
+    def output_range(self) -> tuple[float, float]:
+        return self.low, self.high

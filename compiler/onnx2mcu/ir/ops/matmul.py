@@ -1,15 +1,34 @@
 """The product of two tensors that are not a layer's weights."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnx2mcu.errors import require
-from onnx2mcu.ir.graph import Op
-from onnx2mcu.ir.types import FLOAT, Array, DType, Type
+from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.tags import stored_as
+from onnx2mcu.ir.traits import (
+    AxisMap,
+    Channels,
+    Effect,
+    Kept,
+    Mixed,
+    Relocation,
+    RowWork,
+    broadcast_axes,
+)
+from onnx2mcu.ir.types import (
+    FLOAT,
+    Array,
+    DType,
+    Type,
+    summed_to,
+)
 
 
+@stored_as("MatMul", "dtype zero_points")
 @dataclass(frozen=True)
 class MatMul(Op):
     """[..., M, K] by [..., K, N], of one rank; leading axes of size 1 broadcast.
@@ -43,3 +62,31 @@ class MatMul(Op):
             for x, zero in zip(inputs, self.zero_points, strict=True)
         )
         return [a @ b]
+
+    @property
+    def effect(self) -> Effect:
+        return Effect.OTHER
+
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        a, b = inputs
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return [
+            (*broadcast_axes(a.shape[:-2], batch), Kept(a.rank - 2), Mixed()),
+            (*broadcast_axes(b.shape[:-2], batch), Mixed(), Kept(b.rank - 1)),
+        ]
+
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.WHOLE
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return None
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return None
+
+    def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
+        return inputs[0].shape[-1] * math.prod(bounds)
+
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, gradient: Array) -> Array:
+        other = xs[1 - index].swapaxes(-1, -2)
+        return summed_to(other @ gradient if index else gradient @ other, xs[index].shape)

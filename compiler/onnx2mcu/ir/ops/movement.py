@@ -1,13 +1,37 @@
 """Operators that rearrange values and keep their type and scale."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
 from onnx2mcu.errors import InputError, require
-from onnx2mcu.ir.graph import Op
-from onnx2mcu.ir.types import FLOAT, INT32, INT64, Array, Shape, Type, along, limits
+from onnx2mcu.ir.graph import Input, Op, Tensor
+from onnx2mcu.ir.ops.moving import Moving
+from onnx2mcu.ir.tags import stored_as
+from onnx2mcu.ir.traits import (
+    Axis,
+    AxisMap,
+    Channels,
+    Kept,
+    Mixed,
+    Picked,
+    Relocation,
+    RowWork,
+    Shifted,
+    broadcast_axes,
+    kept_except,
+)
+from onnx2mcu.ir.types import (
+    INT32,
+    INT64,
+    Array,
+    DType,
+    Shape,
+    Type,
+)
 
 
 def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
@@ -16,8 +40,9 @@ def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
+@stored_as("Reshape", "shape")
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(Moving):
     """Always a view."""
 
     shape: Shape
@@ -33,9 +58,28 @@ class Reshape(Op):
     def run(self, *inputs: Array) -> list[Array]:
         return [inputs[0].reshape(self.shape)]
 
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        shape = inputs[0].shape
+        places = {(math.prod(self.shape[:i]), size): i for i, size in enumerate(self.shape)}
+        found = (places.get((math.prod(shape[:i]), size)) for i, size in enumerate(shape))
+        return [tuple(Mixed() if to is None else Kept(to) for to in found)]
 
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.WHOLE
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return None
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return Reshape(chosen.shape)
+
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, gradient: Array) -> Array:
+        return gradient.reshape(xs[0].shape)
+
+
+@stored_as("Transpose", "perm")
 @dataclass(frozen=True)
-class Transpose(Op):
+class Transpose(Moving):
     perm: tuple[int, ...]
 
     def infer(self, *inputs: Type) -> list[Type]:
@@ -49,9 +93,26 @@ class Transpose(Op):
     def run(self, *inputs: Array) -> list[Array]:
         return [inputs[0].transpose(self.perm)]
 
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        return [tuple(Kept(self.perm.index(axis)) for axis in range(len(self.perm)))]
 
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.FROM_WHOLE
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return None
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return self
+
+
+Rearrangement = Reshape | Transpose
+"""Every other order of a tensor's elements that a layout can stand for is a chain of these."""
+
+
+@stored_as("Slice", "starts steps shape")
 @dataclass(frozen=True)
-class Slice(Op):
+class Slice(Moving):
     """Along every axis, `shape` elements from `starts`, `steps` apart. A step may be negative."""
 
     starts: tuple[int, ...]
@@ -70,9 +131,32 @@ class Slice(Op):
         x = inputs[0][tuple(map(slice, self.starts, [None] * len(self.starts), self.steps))]
         return [np.asarray(x[tuple(map(slice, self.shape))])]
 
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        ways = zip(self.starts, self.steps, self.shape, inputs[0].shape, strict=True)
+        cut = [
+            Shifted(axis, start, step)
+            for axis, (start, step, count, size) in enumerate(ways)
+            if start or count != size
+        ]
+        return [kept_except(len(self.shape), *cut)]
 
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        keeps_rows = self.axis_maps(*inputs)[0][:2] == (Kept(0), Kept(1))
+        return RowWork.BY_ROWS if keeps_rows else RowWork.WHOLE
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return Slice(moved.spread(self.starts, 0), moved.spread(self.steps, 1), moved.shape)
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        if self.steps[-1] != 1:
+            return None
+        start = int(np.searchsorted(chosen.inputs[0], self.starts[-1]))
+        return Slice((*self.starts[:-1], start), self.steps, chosen.shape)
+
+
+@stored_as("Expand", "shape")
 @dataclass(frozen=True)
-class Expand(Op):
+class Expand(Moving):
     """Repeats axes of size 1. The input has the output's rank."""
 
     shape: Shape
@@ -88,9 +172,22 @@ class Expand(Op):
     def run(self, *inputs: Array) -> list[Array]:
         return [np.broadcast_to(inputs[0], self.shape)]
 
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        return [broadcast_axes(inputs[0].shape, self.shape)]
 
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.WHOLE
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return Expand(moved.shape)
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return Expand(chosen.shape)
+
+
+@stored_as("Concat", "axis")
 @dataclass(frozen=True)
-class Concat(Op):
+class Concat(Moving):
     axis: int
 
     def infer(self, *inputs: Type) -> list[Type]:
@@ -105,9 +202,23 @@ class Concat(Op):
     def run(self, *inputs: Array) -> list[Array]:
         return [np.concatenate(inputs, self.axis)]
 
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        starts = accumulate((x.shape[self.axis] for x in inputs[:-1]), initial=0)
+        return [kept_except(inputs[0].rank, Shifted(self.axis, -start)) for start in starts]
 
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.BY_ROWS if self.axis > 1 else RowWork.WHOLE
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return Concat(moved.one(self.axis))
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return self
+
+
+@stored_as("Pad", "before after value")
 @dataclass(frozen=True)
-class Pad(Op):
+class Pad(Moving):
     """Surrounds the input with a stored value. Other ways to pad are a Gather."""
 
     before: tuple[int, ...]
@@ -124,13 +235,35 @@ class Pad(Op):
         widths = list(zip(self.before, self.after, strict=True))
         return [np.pad(x, widths, constant_values=x.dtype.type(self.value))]
 
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        sides = enumerate(zip(self.before, self.after, strict=True))
+        padded = [Shifted(axis, -before) for axis, (before, after) in sides if before or after]
+        return [kept_except(inputs[0].rank, *padded)]
+
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.WHOLE
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return Pad(moved.spread(self.before, 0), moved.spread(self.after, 0), self.value)
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return None if self.before[-1] or self.after[-1] else self
+
+    @property
+    def fills(self) -> tuple[float, ...]:
+        return (self.value,)
+
+    def carrying(self, dtype: DType, fills: Sequence[float]) -> Op:
+        return replace(self, value=fills[0])
+
 
 class IndexOutOfRange(InputError):
     """Where the generated C returns ONNX2MCU_INDEX_OUT_OF_RANGE."""
 
 
+@stored_as("Gather", "axis")
 @dataclass(frozen=True)
-class Gather(Op):
+class Gather(Moving):
     """numpy.take of (data, indices). A negative index counts from the end."""
 
     axis: int
@@ -148,39 +281,23 @@ class Gather(Op):
             raise IndexOutOfRange(f"index {outside[0]} is outside an axis of size {size}")
         return [np.asarray(np.take(data, indices, self.axis))]
 
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        (data, indices), axis = inputs, self.axis
+        picked: Axis = Mixed(axis if indices.rank == 1 else None)
+        if indices.data is not None and indices.rank == 1:
+            picked = Picked(axis, indices.data[:, None].astype(INT64) % data.shape[axis])
+        later = (Kept(old - 1 + indices.rank) for old in range(axis + 1, data.rank))
+        of_indices = tuple(Kept(axis + old) for old in range(indices.rank))
+        return [(*map(Kept, range(axis)), picked, *later), of_indices]
 
-@dataclass(frozen=True, eq=False)
-class Resample(Op):
-    """Interpolates along an axis: y[i] = sum over t of weights[i, t] * x[indices[i, t]].
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.WHOLE
 
-    An integer input has int32 weights with `shift` fraction bits, rounds half up and saturates.
-    """
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return Gather(moved.one(self.axis))
 
-    axis: int
-    indices: Array
-    weights: Array
-    shift: int = 0
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return None
 
-    def infer(self, *inputs: Type) -> list[Type]:
-        ((shape, dtype),) = inputs
-        output = with_size(shape, self.axis, len(self.indices))
-        assert self.indices.ndim == 2 and self.indices.shape == self.weights.shape
-        assert self.indices.min() >= 0 and self.indices.max() < shape[self.axis]
-        assert self.weights.dtype == (FLOAT if dtype == FLOAT else INT32)
-        return [Type(output, dtype)]
-
-    def macs(self, *inputs: Type) -> int:
-        return math.prod(self.infer(*inputs)[0].shape) * int(self.indices.shape[1])
-
-    def run(self, *inputs: Array) -> list[Array]:
-        (x,) = inputs
-        wide = x if x.dtype == FLOAT else x.astype(INT64)
-        sums = np.asarray(
-            sum(
-                np.take(wide, index, self.axis) * along(weight, self.axis, x.ndim)
-                for index, weight in zip(self.indices.T, self.weights.T, strict=True)
-            )
-        )
-        if x.dtype != FLOAT:
-            sums = np.clip((sums + (1 << self.shift >> 1)) >> self.shift, *limits(x.dtype))
-        return [sums.astype(x.dtype)]
+    def operands(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        return inputs[:1]

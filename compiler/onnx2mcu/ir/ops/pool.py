@@ -1,15 +1,19 @@
 """Pooling, channels last."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnx2mcu.ir.fixed_point import Rescale
-from onnx2mcu.ir.graph import Op
-from onnx2mcu.ir.ops.window import Window
+from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.ops.window import Window, merged
+from onnx2mcu.ir.tags import stored_as
+from onnx2mcu.ir.traits import AxisMap, Channels, Effect, Kept, Relocation, RowWork
 from onnx2mcu.ir.types import FLOAT, INT64, Array, DType, Type, limits
 
 
+@stored_as("MaxPool", "window")
 @dataclass(frozen=True, eq=False)
 class MaxPool(Op):
     """Padding never wins. Integers keep their scale."""
@@ -25,7 +29,33 @@ class MaxPool(Op):
         lowest = -np.inf if x.dtype == FLOAT else limits(x.dtype)[0]
         return [self.window.taps(x, lowest).max(axis=(3, 4))]
 
+    @property
+    def effect(self) -> Effect:
+        return Effect.SELECTS
 
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        return [self.window.axis_map(Kept(3))]
+
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.BY_ROWS
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return None
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return self
+
+    def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
+        return bounds[0]
+
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, gradient: Array) -> Array:
+        taps, best, given = self.window.taps(merged(xs[0]), -np.inf), merged(y), merged(gradient)
+        return self.window.handed_back(
+            xs[0].shape, lambda r, c: given * (taps[:, :, :, r, c] == best)
+        )
+
+
+@stored_as("MeanPool", "window divisors rescale zero_point dtype")
 @dataclass(frozen=True, eq=False)
 class MeanPool(Op):
     """Float: the sum inside the input, over the divisor.
@@ -60,3 +90,27 @@ class MeanPool(Op):
         sums = self.window.taps(x.astype(INT64) - self.zero_point, 0).sum(axis=(3, 4))
         means = np.moveaxis(self.rescale.apply(np.moveaxis(sums, 3, 1)), 1, 3)
         return [np.clip(means, *limits(self.dtype)).astype(self.dtype)]
+
+    @property
+    def effect(self) -> Effect:
+        return Effect.LINEAR
+
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        return [self.window.axis_map(Kept(3))]
+
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.BY_ROWS
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return None
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return self
+
+    def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
+        inside = self.window.taps(np.ones((1, *inputs[0].shape[1:3], 1), bool), False)
+        return bounds[0] * max(float(np.max(inside.sum((0, 3, 4, 5)) / self.divisors)), 1)
+
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, gradient: Array) -> Array:
+        share = merged(gradient) / self.divisors[..., None].astype(FLOAT)
+        return self.window.handed_back(xs[0].shape, lambda *_: share)

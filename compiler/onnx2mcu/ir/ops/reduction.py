@@ -1,29 +1,41 @@
-"""Operators that look along whole axes. All keep the input's rank."""
+"""Operators that combine the values along whole axes. All keep the input's rank."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from onnx2mcu.errors import require
-from onnx2mcu.ir.graph import Op
+from onnx2mcu.ir.graph import Op, Tensor
 from onnx2mcu.ir.ops.movement import with_size
-from onnx2mcu.ir.types import FLOAT, INT64, Array, DType, Shape, Type
+from onnx2mcu.ir.tags import stored_as
+from onnx2mcu.ir.traits import (
+    AxisMap,
+    Channels,
+    Effect,
+    Mixed,
+    Relocation,
+    RowWork,
+    kept_except,
+)
+from onnx2mcu.ir.types import (
+    FLOAT,
+    Array,
+    DType,
+    Shape,
+    Type,
+)
 
 
-def _reduced(shape: Shape, axes: tuple[int, ...]) -> Shape:
+def reduced(shape: Shape, axes: tuple[int, ...]) -> Shape:
     assert list(axes) == sorted(set(axes))
     for axis in axes:
         shape = with_size(shape, axis, 1)
     return shape
 
 
-def _float_only(op: Op, x: Type, axes: tuple[int, ...]) -> list[Type]:
-    require(x.dtype == FLOAT, f"{op.label} needs floats, not {x.dtype.name}")
-    _reduced(x.shape, axes)
-    return [x]
-
-
+@stored_as("Reduce", "kind axes dtype")
 @dataclass(frozen=True)
 class Reduce(Op):
     """Over sorted axes. A sum or product is taken in `dtype`, which wraps; a mean is of floats."""
@@ -40,7 +52,7 @@ class Reduce(Op):
         ((shape, dtype),) = inputs
         assert self.dtype == dtype or (self.kind == "sum" and FLOAT not in (dtype, self.dtype))
         assert self.kind != "mean" or dtype == FLOAT
-        return [Type(_reduced(shape, self.axes), self.dtype)]
+        return [Type(reduced(shape, self.axes), self.dtype)]
 
     def run(self, *inputs: Array) -> list[Array]:
         wide = inputs[0].astype(np.float64 if self.dtype == FLOAT else self.dtype)
@@ -48,55 +60,52 @@ class Reduce(Op):
             np.asarray(getattr(np, self.kind)(wide, self.axes, keepdims=True)).astype(self.dtype)
         ]
 
-
-@dataclass(frozen=True)
-class ArgReduce(Op):
-    """The int64 position of the largest or smallest value; of equals, the first or the last."""
-
-    axis: int
-    largest: bool = True
-    last: bool = False
-
     @property
-    def label(self) -> str:
-        return "ArgMax" if self.largest else "ArgMin"
+    def effect(self) -> Effect:
+        if self.kind == "prod":
+            return Effect.OTHER
+        return Effect.SELECTS if self.kind in ("max", "min") else Effect.LINEAR
 
-    def infer(self, *inputs: Type) -> list[Type]:
-        return [Type(with_size(inputs[0].shape, self.axis, 1), INT64)]
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        return [kept_except(inputs[0].rank, *(Mixed(axis, unordered=True) for axis in self.axes))]
 
-    def run(self, *inputs: Array) -> list[Array]:
-        x = np.flip(inputs[0], self.axis) if self.last else inputs[0]
-        found = (x.argmax if self.largest else x.argmin)(self.axis, keepdims=True).astype(INT64)
-        return [x.shape[self.axis] - 1 - found if self.last else found]
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.ACCUMULATES if 1 in self.axes else RowWork.WHOLE
 
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return replace(self, axes=moved.many(self.axes))
 
-@dataclass(frozen=True)
-class TopK(Op):
-    """The best `count` values in order, and their int64 positions. Of equals, the first leads.
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return self
 
-    A NaN is larger than any number.
-    """
+    def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
+        count = math.prod(inputs[0].shape[axis] for axis in self.axes)
+        if self.kind == "prod":
+            with np.errstate(over="ignore"):
+                return float(np.float64(bounds[0]) ** count)
+        return bounds[0] * (count if self.kind == "sum" else 1)
 
-    axis: int
-    count: int
-    largest: bool = True
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, gradient: Array) -> Array:
+        (x,) = xs
+        if self.effect is Effect.SELECTS:
+            return np.asarray(gradient * (x == y))
+        if self.kind == "prod":
+            return np.asarray(gradient * _product_of_others(x, tuple(a + 1 for a in self.axes)))
+        share = np.float32(y.size / x.size if self.kind == "mean" else 1)
+        return np.broadcast_to(gradient * share, x.shape)
 
-    def infer(self, *inputs: Type) -> list[Type]:
-        ((shape, dtype),) = inputs
-        output, size = with_size(shape, self.axis, self.count), shape[self.axis]
-        require(0 <= self.count <= size, f"k is {self.count}, but the axis has {size} values")
-        return [Type(output, dtype), Type(output, INT64)]
-
-    def run(self, *inputs: Array) -> list[Array]:
-        (x,), axis = inputs, self.axis
-        if self.largest:
-            order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, "stable"), axis)
-        else:
-            order = np.argsort(x, axis, "stable")
-        best = np.take(order, range(self.count), axis).astype(INT64)
-        return [np.take_along_axis(x, best, axis), best]
+    def carrying(self, dtype: DType, fills: Sequence[float]) -> Op:
+        return replace(self, dtype=dtype)
 
 
+def _product_of_others(x: Array, axes: tuple[int, ...]) -> Array:
+    is_zero = x == 0
+    factors = np.where(is_zero, 1, x)
+    has_other_zero = is_zero.sum(axes, keepdims=True) > is_zero
+    return np.where(has_other_zero, 0, factors.prod(axes, keepdims=True) / factors)
+
+
+@stored_as("CumSum", "axis")
 @dataclass(frozen=True)
 class CumSum(Op):
     """Inclusive and forward."""
@@ -104,49 +113,30 @@ class CumSum(Op):
     axis: int
 
     def infer(self, *inputs: Type) -> list[Type]:
-        _reduced(inputs[0].shape, (self.axis,))
+        reduced(inputs[0].shape, (self.axis,))
         return [inputs[0]]
 
     def run(self, *inputs: Array) -> list[Array]:
         return [np.cumsum(inputs[0], self.axis, inputs[0].dtype)]
 
-
-@dataclass(frozen=True)
-class Softmax(Op):
-    """Of floats. In integers it is written with Reduce and Elementwise."""
-
-    axis: int
-    log: bool = False
-
     @property
-    def label(self) -> str:
-        return "LogSoftmax" if self.log else "Softmax"
+    def effect(self) -> Effect:
+        return Effect.LINEAR
 
-    def infer(self, *inputs: Type) -> list[Type]:
-        return _float_only(self, inputs[0], (self.axis,))
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        return [kept_except(inputs[0].rank, Mixed(self.axis))]
 
-    def run(self, *inputs: Array) -> list[Array]:
-        shifted = inputs[0].astype(np.float64) - inputs[0].max(self.axis, keepdims=True)
-        total = np.exp(shifted).sum(self.axis, keepdims=True)
-        return [(shifted - np.log(total) if self.log else np.exp(shifted) / total).astype(FLOAT)]
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.WHOLE
 
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return replace(self, axis=moved.one(self.axis))
 
-@dataclass(frozen=True)
-class Normalize(Op):
-    """x / sqrt(mean(x * x) + epsilon) over sorted axes, after x -= mean(x) if `center`.
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return self
 
-    Of floats. In integers it is written with Reduce and Elementwise.
-    """
+    def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
+        return bounds[0] * inputs[0].shape[self.axis]
 
-    axes: tuple[int, ...]
-    epsilon: float
-    center: bool = True
-
-    def infer(self, *inputs: Type) -> list[Type]:
-        return _float_only(self, inputs[0], self.axes)
-
-    def run(self, *inputs: Array) -> list[Array]:
-        x = inputs[0].astype(np.float64)
-        if self.center:
-            x = x - x.mean(self.axes, keepdims=True)
-        return [(x / np.sqrt((x * x).mean(self.axes, keepdims=True) + self.epsilon)).astype(FLOAT)]
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, gradient: Array) -> Array:
+        return np.flip(np.flip(gradient, self.axis + 1).cumsum(self.axis + 1), self.axis + 1)

@@ -1,14 +1,29 @@
 """Recurrence: a small graph run once for each step of a sequence."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2mcu.ir.graph import Graph, Op
+from onnx2mcu.ir.graph import Graph, Op, Tensor
 from onnx2mcu.ir.reference import Observer, run_graph
-from onnx2mcu.ir.types import Array, Type
+from onnx2mcu.ir.tags import stored_as
+from onnx2mcu.ir.traits import (
+    AxisMap,
+    Channels,
+    Effect,
+    Mixed,
+    Relocation,
+    RowWork,
+)
+from onnx2mcu.ir.types import (
+    Array,
+    Type,
+)
 
 
+@stored_as("Scan", "body carried reverse")
 @dataclass(frozen=True, eq=False)
 class Scan(Op):
     """Inputs: `carried` states, then sequences. Outputs: the last states, then sequences.
@@ -47,3 +62,33 @@ class Scan(Op):
             states = outputs[: self.carried]
             results.append(outputs[self.carried :])
         return states + [np.stack(column) for column in zip(*results[order], strict=True)]
+
+    @property
+    def effect(self) -> Effect:
+        return Effect.OTHER
+
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        return [(Mixed(),) * x.rank for x in inputs]
+
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.WHOLE
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return None
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return None
+
+    def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
+        return math.inf
+
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, gradient: Array) -> Array:
+        raise TypeError("the gradient of a recurrence is taken step by step, through its body")
+
+    @property
+    def has_weights(self) -> bool:
+        return any(node.op.has_weights for node in self.body.nodes)
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        return (self.body,)

@@ -1,16 +1,25 @@
 """The geometry that convolution and pooling share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from onnx2mcu.errors import require
-from onnx2mcu.ir.types import Array, Shape
+from onnx2mcu.ir.tags import stored_as
+from onnx2mcu.ir.traits import (
+    Axis,
+    AxisMap,
+    Kept,
+    Windowed,
+)
+from onnx2mcu.ir.types import FLOAT, Array, Shape
 
 Pair = tuple[int, int]
 
 
+@stored_as("Window", "size strides dilations before after")
 @dataclass(frozen=True)
 class Window:
     """Slides over axes 1 and 2 of [batch, rows, columns, channels]. Pairs are (rows, columns).
@@ -61,3 +70,35 @@ class Window:
         (sy, sx), (dy, dx) = self.strides, self.dilations
         view = sliding_window_view(x, self.span, axis=(1, 2))
         return np.moveaxis(view[:, ::sy, ::sx, :, ::dy, ::dx], 3, -1)
+
+    @staticmethod
+    def of(rows: Windowed, columns: Windowed) -> "Window":
+        return Window(
+            (rows.size, columns.size),
+            (rows.stride, columns.stride),
+            (rows.dilation, columns.dilation),
+            (rows.before, columns.before),
+            (rows.after, columns.after),
+        )
+
+    def axis_map(self, channels: Axis) -> AxisMap:
+        sides = zip(
+            (1, 2), self.size, self.strides, self.dilations, self.before, self.after, strict=True
+        )
+        return (Kept(0), *(Windowed(*side) for side in sides), channels)
+
+    def handed_back(self, shape: Shape, of_tap: Callable[[int, int], Array]) -> Array:
+        """A stack of `shape`: the sum of what each tap gives, `merged`, to the place it read."""
+        samples, batch, rows, columns, channels = shape
+        (top, left), (bottom, right) = self.before, self.after
+        sizes = samples * batch, top + rows + bottom, left + columns + right, channels
+        padded, (height, width) = np.zeros(sizes, FLOAT), self.positions(shape[1:])
+        (sy, sx), (dy, dx) = self.strides, self.dilations
+        for row, column in np.ndindex(self.size):
+            padded[:, row * dy :: sy, column * dx :: sx][:, :height, :width] += of_tap(row, column)
+        return padded[:, top : top + rows, left : left + columns].reshape(shape)
+
+
+def merged(stack: Array) -> Array:
+    """The samples of a stack joined to the next axis, such as a window's batch."""
+    return stack.reshape(len(stack) * stack.shape[1], *stack.shape[2:])

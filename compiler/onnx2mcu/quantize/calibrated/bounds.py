@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from onnx2mcu.ir import ops
-from onnx2mcu.ir.graph import Node, Tensor
+from onnx2mcu.ir.graph import Node, Readers, Tensor
 from onnx2mcu.ir.types import BOOL, FLOAT, Array, limits
 from onnx2mcu.lowering import keeps_format
 from onnx2mcu.quantize.calibrated.algebra import is_function_of_one
-from onnx2mcu.quantize.calibrated.gradients import is_movement
-from onnx2mcu.quantize.calibrated.groups import Readers
 from onnx2mcu.quantize.calibrated.ranges import Extremes
 
 Bounds = tuple[float, float]
@@ -46,13 +44,8 @@ def possible(node: Node | None, seen: Extremes, spans: Mapping[Tensor, Bounds]) 
     """What the node can give for any input."""
     if node is None:
         return UNBOUNDED
-    match node.op:
-        case ops.Conv(low=low, high=high):
-            return low, high
-        case ops.Softmax(log=log):
-            return (-math.inf, 0) if log else (0, 1)
     if not is_function_of_one(node) or node.inputs[0] not in spans:
-        return byte_bounds(node) or UNBOUNDED
+        return byte_bounds(node) or node.op.output_range
     results = np.append(_evaluate(node, _probes(spans[node.inputs[0]])), seen.span)
     results = results[~np.isnan(results)]
     return float(results.min(initial=math.inf)), float(results.max(initial=-math.inf))
@@ -74,7 +67,7 @@ def useful(tensor: Tensor, readers: Readers, spans: Mapping[Tensor, Bounds], ste
     """What the readers, and those of its copies, can tell apart in `steps` steps."""
     found, open_ends = [], list(readers[tensor])
     for node in open_ends:
-        if node is not None and keeps_format(node) and is_movement(node):
+        if node is not None and keeps_format(node) and node.is_movement:
             open_ends += readers[node.output]
         elif node is None or not is_function_of_one(node) or node.output not in spans:
             return UNBOUNDED

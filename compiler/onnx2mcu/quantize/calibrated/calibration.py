@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx2mcu.ir import ops
-from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.graph import Graph, Node, Readers, Tensor
 from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.types import FLOAT, Array
 from onnx2mcu.progress import Progress
 from onnx2mcu.quantize.calibrated.bounds import Bounds, without_masks
-from onnx2mcu.quantize.calibrated.groups import Group, Readers, all_readers, find_groups
+from onnx2mcu.quantize.calibrated.groups import Group, all_readers, find_groups
 from onnx2mcu.quantize.calibrated.inputs import Grid, Levels, feature_axes
 from onnx2mcu.quantize.calibrated.ranges import Extremes
 from onnx2mcu.quantize.calibrated.sensitivity import Sensitivity

@@ -12,13 +12,11 @@ from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder, constant
 from onnx2mcu.ir.graph import Graph, Node, Tensor
-from onnx2mcu.ir.types import FLOAT, INT8, INT16, Array, limits
+from onnx2mcu.ir.types import FLOAT, Array, limits
 from onnx2mcu.lowering import (
-    Format,
     integer_conv,
     keeps_format,
-    lower,
-    lower_top_k,
+    lower_all,
     requantize,
 )
 from onnx2mcu.quantize.calibrated.algebra import (
@@ -68,15 +66,6 @@ def _equalized(node: Node, scales: Scales) -> Node:
     if gain != 1:
         expr = ex.call("mul", expr, 1 / gain.item())
     return replace(node, op=ops.Elementwise(expr))
-
-
-def _stated_format(node: Node) -> Format | None:
-    """Of a conversion at the edge of a part that the model itself has in integers."""
-    if not isinstance(node.op, ops.Quantize | ops.Dequantize):
-        return None
-    stored = node.output if isinstance(node.op, ops.Quantize) else node.inputs[0]
-    is_labelled = stored.quant is not None and stored.quant.same_as(node.op.quant)
-    return Format.of(stored) if is_labelled and stored.dtype in (INT8, INT16) else None
 
 
 class Emitter:
@@ -148,8 +137,6 @@ class Emitter:
 
     def _hold(self, old: Tensor, new: Tensor) -> None:
         (self._floats if new.dtype == FLOAT else self._integers)[old] = self._made[old] = new
-        if old.dtype != FLOAT:
-            new.quant = old.quant
 
     def _translate(self, old: Node) -> Sequence[Tensor]:
         node = _equalized(old, self._scales)
@@ -157,7 +144,9 @@ class Emitter:
         stays_float = keeps_format(node) and node.inputs[0] not in self._integers
         is_wanted = has_floats and not stays_float and old not in self._plan.known.floats
         outputs = self._in_integers(old, node) if is_wanted else None
-        return outputs or self._builder.add_all(node.op, *map(self._float, node.inputs))
+        return outputs or self._builder.add_all(
+            node.op, *map(self._float, node.inputs), quants=[x.quant for x in node.outputs]
+        )
 
     def _in_integers(self, old: Node, node: Node) -> Sequence[Tensor] | None:
         builder, output = self._builder, node.outputs[0]
@@ -165,15 +154,8 @@ class Emitter:
         if isinstance(node.op, ops.Scan):
             return self._scan(node, node.op, inputs)
         target = self._scales.format(next(x for x in (output, *node.inputs) if self._is_planned(x)))
-        if stated := _stated_format(node):
-            is_quantize = isinstance(node.op, ops.Quantize)
-            return [requantize(builder, inputs[0], stated if is_quantize else target)]
-        if isinstance(node.op, ops.TopK):
-            values, positions = lower_top_k(builder, node.op, inputs[0])
-            return requantize(builder, values, target), positions
         if not isinstance(node.op, ops.Conv):
-            result = lower(builder, node, inputs, target)
-            return None if result is None else [result]
+            return lower_all(builder, node, inputs, target)
         self._run_new_nodes()
         (x,), formats = node.inputs, (self._scales.format(node.inputs[0]), target)
         real = self._scales.equalized(x, self.reals[x])
@@ -205,10 +187,8 @@ class Emitter:
         body = inner._builder.graph(*[inner._like(inner.integer(x), y) for x, y in ends])
         self.noise |= inner.noise
         inputs = [self._like(x, y) for x, y in zip(inputs, op.body.inputs, strict=True)]
-        outputs = self._builder.add_all(replace(op, body=body), *inputs)
-        for output, last in zip(outputs, body.outputs, strict=True):
-            output.quant = last.quant
-        return outputs
+        quants = [last.quant for last in body.outputs]
+        return self._builder.add_all(replace(op, body=body), *inputs, quants=quants)
 
     def _run_new_nodes(self) -> None:
         for node in self._builder.nodes[self._done :]:

@@ -1,18 +1,15 @@
 """Tensors that share one format, so that nothing is rescaled between them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from onnx2mcu.ir import ops
-from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.graph import Graph, Node, Readers, Tensor
 from onnx2mcu.ir.model import Model
 from onnx2mcu.lowering import keeps_format
 from onnx2mcu.quantize.calibrated.ties import FIXED, Sets, Ties
 from onnx2mcu.quantize.stacks import all_nodes
-
-Readers = Mapping[Tensor, list[Node | None]]
 
 
 @dataclass(eq=False)
@@ -33,8 +30,8 @@ def all_readers(graph: Graph) -> Readers:
     """Graph.readers, for Scan bodies too."""
     readers = graph.readers()
     for node in all_nodes(graph):
-        if isinstance(node.op, ops.Scan):
-            readers |= node.op.body.readers()
+        for body in node.op.subgraphs:
+            readers |= body.readers()
     return readers
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from onnx2mcu.ir.graph import Node
 from onnx2mcu.ir.ops import Conv
+from onnx2mcu.ir.ops.window import merged
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, Array, DType
 from onnx2mcu.lowering import Format
 from onnx2mcu.quantize.calibrated.scales import Scales, by_input
 from onnx2mcu.quantize.rounding import Room, best_rounding
-from onnx2mcu.quantize.stacks import merged
 
 _MOST_ROWS = 8192
 _MOST_PATCH_ELEMENTS = 1 << 22

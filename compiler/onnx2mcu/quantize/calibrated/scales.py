@@ -14,7 +14,6 @@ from onnx2mcu.lowering import Format
 from onnx2mcu.quantize.calibrated import bounds
 from onnx2mcu.quantize.calibrated.algebra import as_line
 from onnx2mcu.quantize.calibrated.calibration import Calibration
-from onnx2mcu.quantize.calibrated.gradients import is_movement
 from onnx2mcu.quantize.calibrated.groups import Group
 from onnx2mcu.quantize.calibrated.ranges import Tails
 from onnx2mcu.quantize.calibrated.ties import FIXED
@@ -185,7 +184,7 @@ class Scales:
                 return False
             if isinstance(node.op, ops.Conv):
                 return not node.op.window.is_padded
-            return is_movement(node) or as_line(node) is not None
+            return node.is_movement or as_line(node) is not None
 
         readers = (node for x in group.members for node in self._known.readers[x])
         return group.is_input and not group.is_recurrent and all(map(folds, readers))

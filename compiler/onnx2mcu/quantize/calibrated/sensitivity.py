@@ -11,9 +11,9 @@ import numpy as np
 
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
-from onnx2mcu.ir.types import FLOAT, Array
-from onnx2mcu.quantize.calibrated.gradients import backward, before_clamp, summed_to
-from onnx2mcu.quantize.stacks import merged, read, run_node
+from onnx2mcu.ir.ops.window import merged
+from onnx2mcu.ir.types import FLOAT, Array, summed_to
+from onnx2mcu.quantize.stacks import read, run_node
 
 _ELEMENTS_AT_ONCE = 1 << 20
 
@@ -64,10 +64,10 @@ class Sensitivity:
             return list(zip(node.inputs, self._scan(node.op, xs, ends), strict=True))
         y, gradient = values[node.outputs[0]], gradients[node.outputs[0]]
         if isinstance(node.op, ops.Conv):
-            energy = _weight_energy(node.op, xs[0], before_clamp(node.op, y, gradient))
+            energy = _weight_energy(node.op, xs[0], node.op.before_clamp(y, gradient))
             self.weights[node] = self.weights.get(node, 0) + _finite(energy)
         return [
-            (x, backward(node, index, xs, y, gradient))
+            (x, node.op.gradient(index, xs, y, gradient))
             for index, x in enumerate(node.inputs)
             if x.data is None and x.dtype == FLOAT
         ]

@@ -15,6 +15,8 @@ import numpy as np
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.model import Model
+from onnx2mcu.ir.ops.moving import move_along
+from onnx2mcu.ir.traits import Effect, Shifted, stay_in_place, worked_on
 from onnx2mcu.ir.types import FLOAT, Array, along
 from onnx2mcu.quantize.calibrated.algebra import (
     as_line,
@@ -22,7 +24,6 @@ from onnx2mcu.quantize.calibrated.algebra import (
     is_proportional,
     variables,
 )
-from onnx2mcu.quantize.calibrated.gradients import is_movement
 from onnx2mcu.quantize.stacks import all_nodes
 
 FIXED = 0
@@ -106,17 +107,26 @@ class _Tier:
             self.tie(self.of(tensor), FIXED)
 
     def moved(self, node: Node) -> Array | None:
-        op = node.op
-        if isinstance(op, ops.Pad):
-            if op.value != 0:
-                return None
-            numbers = self.of(node.inputs[0])
-            before, after = np.where(np.array(numbers.shape) > 1, [op.before, op.after], 0)
-            return np.pad(numbers, list(zip(before, after, strict=True)), mode="edge")
-        whole = [np.broadcast_to(self.of(x), x.shape) for x in node.inputs]
-        if isinstance(op, ops.Gather):
-            whole[1] = np.asarray(node.inputs[1].data)
-        return _compact(op.run(*whole)[0])
+        if not node.op.fills:
+            whole = [np.broadcast_to(self.of(x), x.shape) for x in node.operands]
+            return _compact(move_along(node.op, node.inputs, whole))
+        axes = node.axis_maps[0]
+        shifts = [axis for axis in axes if isinstance(axis, Shifted)]
+        if (
+            any(node.op.fills)
+            or len(node.inputs) > 1
+            or len(shifts) < len(worked_on(axes))
+            or not stay_in_place(axes)
+        ):
+            return None
+        # A zero is zero under any gain, so it takes that of the nearest value.
+        numbers = self.of(node.inputs[0])
+        for axis in shifts:
+            if numbers.shape[axis.to] > 1:
+                numbers = numbers.take(
+                    axis.sources(node.output.shape[axis.to]), axis.to, mode="clip"
+                )
+        return numbers
 
     def elementwise(self, node: Node) -> Array | None:
         inputs, output = variables(node), node.output
@@ -140,21 +150,18 @@ class _Tier:
     def result(self, node: Node) -> Array | None:
         """The numbers of the node's one output. None fixes all that it reads and writes."""
         x = node.inputs[0]
-        if node in self.floats or node.outputs[0].dtype != FLOAT:
+        if node in self.floats or [y.dtype for y in node.outputs] != [FLOAT]:
             return None
         match node.op:
             case ops.Conv():
                 self.level(x, (0, 1, 2))
                 return self.fresh(node.output, 3)
-            case ops.MaxPool() | ops.MeanPool():
-                return self.level(x, (1, 2))
-            case ops.Reduce(kind=kind, axes=axes) if kind != "prod":
-                return self.level(x, axes)
-            case ops.Resample(axis=axis):
-                return self.level(x, (axis,))
             case ops.Elementwise():
                 return self.elementwise(node)
-        return self.moved(node) if is_movement(node) else None
+        axes = node.axis_maps[0]
+        if node.op.effect in (Effect.SELECTS, Effect.LINEAR) and x.rank == node.output.rank:
+            return self.level(x, worked_on(axes)) if stay_in_place(axes) else None
+        return self.moved(node) if node.is_movement else None
 
     def visit(self, node: Node) -> None:
         numbers = self.result(node)
@@ -162,8 +169,8 @@ class _Tier:
             self.numbers[node.output] = numbers
             return
         self.fix(node.inputs)
-        if isinstance(node.op, ops.Scan):
-            self.fix(node.op.body.outputs)
+        for body in node.op.subgraphs:
+            self.fix(body.outputs)
 
     def ceilings(self, graph: Graph) -> dict[Tensor, float]:
         """A Conv has one clamp, so other bounds than 0 need one gain, or saturation."""
@@ -194,8 +201,8 @@ def float_tensors(graph: Graph) -> list[Tensor]:
     """Those that vary, in the order in which they are made, Scan bodies included."""
     tensors = list(graph.inputs)
     for node in graph.nodes:
-        if isinstance(node.op, ops.Scan):
-            tensors += float_tensors(node.op.body)
+        for body in node.op.subgraphs:
+            tensors += float_tensors(body)
         tensors += node.outputs
     return [tensor for tensor in tensors if tensor.dtype == FLOAT]
 

@@ -17,6 +17,7 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Node, Origin, Tensor
 from onnx2mcu.ir.model import Model, Port
+from onnx2mcu.ir.traits import Effect
 from onnx2mcu.ir.types import BOOL, FLOAT, Quant
 from onnx2mcu.lowering import Format
 from onnx2mcu.lowering.ranged import numbered, read
@@ -43,7 +44,7 @@ class _Held(NamedTuple):
 
 def import_quantized(model: Model) -> Model:
     """The regions between Dequantize and Quantize in integers, and ports that hold integers."""
-    if not any(isinstance(node.op, ops.Quantize | ops.Dequantize) for node in model.graph.nodes):
+    if not any(isinstance(node.op, ops.Conversion) for node in model.graph.nodes):
         return model
     return _Importer(model).run()
 
@@ -148,22 +149,19 @@ class _Importer:
         return self.builder.add(ops.Reshape(x.shape), x, quant=quant)
 
     def _moves_stored_values(self, node: Node) -> bool:
-        is_plain_move = regions.selects(node) and not isinstance(node.op, ops.Elementwise)
+        is_plain_move = regions.selects(node) and node.op.effect is not Effect.CLAMPS
         return is_plain_move and node.inputs[0] in self.signed
 
     def _moved(self, node: Node) -> Tensor:
-        op, x = node.op, self.signed[node.inputs[0]]
-        others = [self.same.get(other, other) for other in node.inputs[1:]]
+        x, *others = map(self._signed, node.operands)
+        positions = [self.same.get(y, y) for y in node.inputs[len(node.operands) :]]
         held = lowering.kept_format(node, Format.of(x)) if x.quant else None
-        if isinstance(op, ops.Concat):
-            others = [self._signed(other) for other in node.inputs[1:]]
-            agree = all(held and y.quant and held.quant.same_as(y.quant) for y in others)
-            held = held if agree else None
-        elif isinstance(op, ops.Pad):
-            op = replace(op, value=op.value + distance(node.output.dtype, x.dtype))
-        elif isinstance(op, ops.Reduce):
-            op = replace(op, dtype=x.dtype)
-        return self.builder.add(op, x, *others, quant=held.quant if held else None)
+        agree = all(held and y.quant and held.quant.same_as(y.quant) for y in others)
+        fills = [fill + distance(node.output.dtype, x.dtype) for fill in node.op.fills]
+        quant = held.quant if held and agree else None
+        return self.builder.add(
+            node.op.carrying(x.dtype, fills), x, *others, *positions, quant=quant
+        )
 
     # Float tensors.
 
@@ -224,16 +222,14 @@ class _Importer:
     def _add_decision(self, node: Node, inputs: Sequence[Tensor]) -> None:
         """Comparisons and positions, which exact inputs give exactly."""
         held = Format.of(next(x for x in inputs if x.quant))
-        if isinstance(node.op, ops.TopK) and held.quant.axis is None:
-            values, self.same[node.outputs[1]] = lowering.lower_top_k(
-                self.builder, node.op, inputs[0]
-            )
-            self._hold_exactly(node.outputs[0], values)
-        elif node.outputs[0].dtype == BOOL or (
-            isinstance(node.op, ops.ArgReduce) and held.quant.axis is None
-        ):
-            result = lowering.lower(self.builder, node, inputs, held)
-            self.same[node.output] = result or self.same[node.output]
+        orders = node.op.effect in (Effect.SELECTS, Effect.RANKS) and held.quant.axis is None
+        if orders or node.outputs[0].dtype == BOOL:
+            results = lowering.lower_all(self.builder, node, inputs, held) or ()
+            for old, new in zip(node.outputs, results, strict=False):
+                if old.dtype == FLOAT:
+                    self._hold_exactly(old, new)
+                else:
+                    self.same[old] = new
         self.sources.update(self.same[x] for x in node.outputs if x.dtype != FLOAT)
 
     def _add_float_result(self, node: Node, inputs: Sequence[Tensor], trust: _Trust) -> None:
@@ -244,23 +240,12 @@ class _Importer:
             trust = max(trust, _Trust.STATED if wanted else _Trust.CHOSEN)
         if output is None:
             return
-        if isinstance(node.op, ops.Conv):
-            result = self._conv(node.op, inputs[0], output)
-        else:
-            result = lowering.lower(self.builder, node, inputs, output)
+        result = lowering.lower(self.builder, node, inputs, output)
+        self.has_layers |= result is not None and node.op.has_weights
         if result is not None and trust == _Trust.EXACT:
             self._hold_exactly(node.output, result)
         elif result is not None:
             self.held[node.output] = _Held(result, trust)
-
-    def _conv(self, conv: ops.Conv, x: Tensor, output: Format) -> Tensor | None:
-        """A layer whose weights were left in float was meant to stay in float."""
-        if conv.weight_scale is None or x.dtype.itemsize > 2:
-            return None
-        self.has_layers = True
-        x = lowering.per_tensor(self.builder, x)
-        sum_scale = conv.weight_scale.astype(np.float64) * Format.of(x).quant.scale
-        return lowering.integer_conv(self.builder, conv, x, conv.weights, sum_scale, output)
 
 
 def _lossless_format(node: Node, inputs: Sequence[Tensor]) -> Format | None:
@@ -268,17 +253,12 @@ def _lossless_format(node: Node, inputs: Sequence[Tensor]) -> Format | None:
     if not regions.selects(node) or inputs[0].quant is None:
         return None
     held = Format.of(inputs[0])
-    constants: list[float] = []
-    match node.op:
-        case ops.Concat():
-            agree = all(x.quant and held.same_as(Format.of(x)) for x in inputs)
-            return held if agree and held.quant.axis is None else None
-        case ops.Elementwise(expr=expr):
-            constants = regions.clamp_bounds(expr) or []
-        case ops.Pad(value=value):
-            constants = [value]
-    kept = held if isinstance(node.op, ops.Elementwise) else lowering.kept_format(node, held)
-    for number in constants if kept else ():
+    if len(node.operands) > 1:
+        agree = all(x.quant and held.same_as(Format.of(x)) for x in node.op.operands(inputs))
+        if not agree or held.quant.axis is not None:
+            return None
+    kept = lowering.kept_format(node, held)
+    for number in node.op.fills if kept else ():
         if np.any((held.by_channel(number) - held.quant.zero_point) * held.quant.scale != number):
             return None
     return kept

@@ -11,6 +11,7 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import Array, limits
+from onnx2mcu.lowering import keeps_format
 from onnx2mcu.lowering.elementwise import probes
 from onnx2mcu.lowering.formats import Format
 
@@ -49,12 +50,12 @@ def suits_output(integer: Tensor, real: Tensor, sources: set[Tensor]) -> bool:
 
 def _holds_probabilities(x: Tensor) -> bool:
     """Most of them are near zero, and only the few large ones matter."""
-    while x.producer and isinstance(x.producer.op, ops.Reshape | ops.Transpose | ops.Slice):
+    while x.producer and x.producer.is_movement and keeps_format(x.producer):
         x = x.producer.inputs[0]
     op = x.producer.op if x.producer else None
     if isinstance(op, ops.Elementwise):
         return op.expr.function == "sigmoid"
-    return isinstance(op, ops.Softmax) and not op.log
+    return op is not None and not op.has_weights and op.output_range == (0, 1)
 
 
 def _probed(integer: Tensor, real: Tensor, sources: set[Tensor]) -> tuple[Array, Array]:

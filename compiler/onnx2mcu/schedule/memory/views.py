@@ -51,8 +51,8 @@ def with_own_outputs(graph: Graph, states: Sequence[State]) -> Graph:
         if tensor.size and (tensor.data is not None or origin_of(tensor, (Reshape, Slice)) in held):
             copy = Tensor(tensor.shape, tensor.dtype, quant=tensor.quant)
             origin = Origin(f"output {len(outputs)}")
-            copy.producer = Node(Expand(tensor.shape), (tensor,), (copy,), origin)
-            nodes.append(copy.producer)
+            producer = Node(Expand(tensor.shape), (tensor,), (copy,), origin)
+            nodes.append(producer)
             tensor = copy
         outputs.append(tensor)
     return Graph(graph.inputs, tuple(nodes), tuple(outputs))
