@@ -17,7 +17,6 @@
 
 /* For aligned access to several elements at once. */
 typedef uint32_t __attribute__((may_alias)) o2m_word;
-typedef uint16_t __attribute__((may_alias)) o2m_half;
 
 #if INT_MAX < INT32_MAX
 #error "The generated code needs an int of 32 bits."

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
-from onnx2mcu.backend import Selection, write_c
+from onnx2mcu.backend import write_c
 from onnx2mcu.firmware import build_files
 from onnx2mcu.folder import stored
 from onnx2mcu.folder.fit import fit_warnings
@@ -13,8 +13,8 @@ from onnx2mcu.ir.model import Model
 from onnx2mcu.options import Options
 from onnx2mcu.report import describe
 from onnx2mcu.report.html import report_html
-from onnx2mcu.schedule.memory import check_plan, plan_memory
-from onnx2mcu.targets import target_named
+from onnx2mcu.schedule import Offers, check_plan, plan_memory
+from onnx2mcu.targets import Placement, target_named
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,13 @@ def generate(
 ) -> Output:
     """`onnx` is stored for `verify`."""
     target = target_named(options.target)
-    selection = Selection(target)
-    least_ram = options.optimize == "ram"
-    plan = plan_memory(model.graph, model.states, selection.needs, least_ram, options.ram_limit)
-    check_plan(plan, selection.needs)
+    placement = Placement(options.arena, options.weights, options.code)
+    offers, least_ram = Offers(target, placement), options.optimize == "ram"
+    schedule = plan_memory(model.graph, model.states, offers, least_ram, options.ram_limit)
+    plan = schedule.plan
+    check_plan(plan)
     model = replace(model, graph=plan.graph)
-    sources = write_c(model, plan, selection, name, options.arena == "psram")
+    sources = write_c(model, plan, schedule.kernels, name, target, placement)
     manifest = Manifest(
         format=FORMAT,
         name=name,
@@ -51,11 +52,11 @@ def generate(
         states=describe.states(model, plan),
         arena_bytes=plan.size,
         weight_bytes=sources.weight_bytes,
-        flash_bytes=sources.weight_bytes + sources.code_bytes,
+        flash_bytes=sources.weight_bytes + sources.shared_code_bytes + schedule.work.code_bytes,
         macs=int(model.graph.macs),
         layers=describe.layers(plan, sources.kernels, sources.layer_bytes, noise),
         buffers=describe.buffers(model, plan),
-        placement={"arena": options.arena, "weights": options.weights, "code": options.code},
+        placement=asdict(placement),
         **(provenance or Provenance()),
         notices=list(model.notices),
         files=[],

@@ -4,30 +4,36 @@ import numpy as np
 import pytest
 
 from onnx2mcu import InputError, passes
-from onnx2mcu.backend import Selection
+from onnx2mcu.backend import families
+from onnx2mcu.backend.kernel import Kernel
 from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Origin
 from onnx2mcu.ir.ops import Concat, Conv, Expand, Reduce, Slice, Softmax, Window
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import FLOAT
-from onnx2mcu.schedule.memory import check_plan, plan_memory
+from onnx2mcu.schedule import Offers, check_plan, plan_memory
 from onnx2mcu.schedule.memory.checker import UnsafePlan
-from onnx2mcu.targets import TARGETS
+from onnx2mcu.targets import TARGETS, Placement, Work
 from support.c import assert_c_matches, run_in_c
 from support.random_graphs import float_graph, integer_network, random_inputs
 
 ROW = 16 * 8 * 4
 
 
-def no_scratch(node, rows):
-    return Needs(0, 1)
+def needing(**needs):
+    return lambda request: [Kernel("any", work=Work(1000), needs=Needs(**needs))]
 
 
-def planned(graph, needs=no_scratch, **options):
-    plan = plan_memory(graph, (), needs, **options)
-    check_plan(plan, needs)
-    return plan
+def scheduled(graph, family=None, target="portable", placement=None, **options):
+    offers = Offers(TARGETS[target], placement or Placement(), family or needing())
+    schedule = plan_memory(graph, (), offers, **options)
+    check_plan(schedule.plan)
+    return schedule
+
+
+def planned(*arguments, **options):
+    return scheduled(*arguments, **options).plan
 
 
 def conv(builder, x, channels=8, size=3):
@@ -119,11 +125,11 @@ def test_a_limit_streams_only_as_much_as_it_must():
 @pytest.mark.parametrize("seed", range(60))
 def test_random_plans_are_safe_and_streaming_never_costs_ram(seed):
     graph = passes.finish(integer_network(seed) if seed % 2 else passes.prepare(float_graph(seed)))
-    needs = Selection(list(TARGETS.values())[seed // 2 % len(TARGETS)]).needs
-    fast, small = planned(graph, needs), planned(graph, needs, least_ram=True)
+    kernels = families.candidates, list(TARGETS)[seed // 2 % len(TARGETS)]
+    fast, small = planned(graph, *kernels), planned(graph, *kernels, least_ram=True)
     assert small.size <= fast.size
     limit = (small.size + fast.size) // 2
-    assert planned(graph, needs, limit=limit).size <= limit
+    assert planned(graph, *kernels, limit=limit).size <= limit
     assert fast.size - max(extent.offset + extent.size for extent in fast.extents) < 8
 
 
@@ -137,7 +143,7 @@ def test_the_checker_catches_an_overlap_that_is_one_word_too_close():
     plan = planned(builder.graph(y := conv(builder, x)))
     nearer = plan.places[y].offset + (4 if plan.places[y].offset < plan.places[x].offset else -4)
     with pytest.raises(UnsafePlan, match="overwritten"):
-        check_plan(moved(plan, y, offset=nearer), no_scratch)
+        check_plan(moved(plan, y, offset=nearer))
 
 
 def test_the_checker_catches_a_short_ring_a_missing_call_and_a_small_arena():
@@ -150,17 +156,14 @@ def test_the_checker_catches_a_short_ring_a_missing_call_and_a_small_arena():
         replace(plan, size=plan.size - 8),
     ):
         with pytest.raises(UnsafePlan):
-            check_plan(broken, no_scratch)
+            check_plan(broken)
 
 
 def test_the_checker_catches_scratch_over_live_bytes():
-    def with_scratch(node, rows):
-        return Needs(64, 1)
-
-    plan = planned(graph := residual_network(), with_scratch)
-    scratch = {**plan.scratch, graph.nodes[2]: plan.places[graph.nodes[0].output].offset}
+    plan = planned(graph := residual_network(), needing(scratch=64))
+    scratch = {**plan.scratch, (graph.nodes[2], 0): plan.places[graph.nodes[0].output].offset}
     with pytest.raises(UnsafePlan, match="overwritten"):
-        check_plan(replace(plan, scratch=scratch), with_scratch)
+        check_plan(replace(plan, scratch=scratch))
 
 
 def test_hundreds_of_live_tensors_are_placed_safely_and_dead_ones_reused():

@@ -1,53 +1,87 @@
-"""An Expr as a list of steps for templates/kernels/expression.j2."""
+"""An Expr as a list of statements for templates/kernels/expression.j2."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from onnx2mcu.backend.c_syntax import c_number, c_type
 from onnx2mcu.ir.expr import Expr, walk
-from onnx2mcu.ir.types import BOOL, Array, DType
+from onnx2mcu.ir.types import BOOL, FLOAT, Array, DType
+
+Syntax = Literal["arg", "lookup", "choice", "prefix", "infix", "call"]
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_LIBM = {"round": "rintf", "abs": "fabsf"} | {
+    name: f"{name}f"
+    for name in (
+        "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "asin", "acos", "atan",
+        "asinh", "acosh", "erf", "floor", "ceil", "pow", "fmod",
+    )
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
-class Step:
+class Statement:
+    """It defines one variable."""
+
     name: str
-    function: str
     ctype: str
-    suffix: str
-    """Of the result's type, as in onnx2mcu_math.h."""
+    syntax: Syntax
+    operator: int | str
+    """An arg's position, the key of a lookup's table, or C's operator or function."""
     operands: tuple[str, ...]
-    operand_suffix: str
-    source: int | str | None
-    """An arg's position, or the key of a lookup's table."""
 
 
 @dataclass(frozen=True)
-class Steps:
-    steps: tuple[Step, ...]
+class Statements:
+    statements: tuple[Statement, ...]
     result: str
     tables: dict[str, Array]
     used: frozenset[int]
+    """The positions of the args that it reads."""
 
 
 def _suffix(dtype: DType) -> str:
-    return "bool" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
+    """As in onnx2mcu_math.h."""
+    return "u8" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
-def steps_of(root: Expr) -> Steps:
+def _spelling(expr: Expr) -> tuple[Syntax, int | str]:
+    function = expr.function
+    if function == "arg":
+        return "arg", expr.value
+    taken = expr.args[-1].dtype
+    if function == "where":
+        return "choice", "?"
+    if function == "not":
+        return "prefix", "!"
+    if function == "cast" and expr.dtype == BOOL:
+        return "prefix", "0 != "
+    if function == "cast" and taken == FLOAT:
+        return "call", f"o2m_truncate_{_suffix(expr.dtype)}"
+    if function == "cast":
+        return "prefix", f"({c_type(expr.dtype)})"
+    if taken == FLOAT and function in _INFIX:
+        return "infix", _INFIX[function]
+    if taken == FLOAT and function in _LIBM:
+        return "call", _LIBM[function]
+    return "call", f"o2m_{function}_{_suffix(taken)}"
+
+
+def statements_of(root: Expr) -> Statements:
     names: dict[Expr, str] = {}
-    steps: list[Step] = []
+    statements: list[Statement] = []
     tables: dict[str, Array] = {}
     for expr in walk(root):
         if expr.function == "literal":
             names[expr] = c_number(expr.value, expr.dtype)
             continue
-        source = expr.value
         if expr.function == "lookup":
-            source = f"table{len(tables)}"
-            tables[source] = expr.value
-        names[expr] = f"v{len(steps)}"
+            tables[key := f"table{len(tables)}"] = expr.value
+            spelling: tuple[Syntax, int | str] = "lookup", key
+        else:
+            spelling = _spelling(expr)
+        names[expr] = f"v{len(statements)}"
         operands = tuple(names[operand] for operand in expr.args)
-        taken = _suffix(expr.args[-1].dtype) if expr.args else ""
-        kind = c_type(expr.dtype), _suffix(expr.dtype)
-        steps.append(Step(names[expr], expr.function, *kind, operands, taken, source))
-    used = frozenset(step.source for step in steps if isinstance(step.source, int))
-    return Steps(tuple(steps), names[root], tables, used)
+        statements.append(Statement(names[expr], c_type(expr.dtype), *spelling, operands))
+    used = frozenset(s.operator for s in statements if isinstance(s.operator, int))
+    return Statements(tuple(statements), names[root], tables, used)

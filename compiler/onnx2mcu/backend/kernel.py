@@ -9,7 +9,7 @@ A kernel's template is the body of a C function. It sees its `params`, and:
 
 - `x` and `y`: the first input and output, and `inputs` and `outputs`: all of them, as Operands;
 - `const.KEY` and `routine.KEY`: the C names of its constants and routines;
-- in C, `scratch`: a `void *` to its scratch, aligned to 8 bytes;
+- in C, `scratch`: a `void *` to its scratch, aligned to 8 bytes and to Needs.align;
 - in C, `first` and `last`, if the node has a window or ir.rows.work_rows is above 1;
 - `index(...)` for arithmetic (backend/index.py), and `repeat` in kernels/loops.j2 for loops.
 
@@ -49,6 +49,11 @@ class Request:
     @property
     def y(self) -> Tensor:
         return self.outputs[0]
+
+    @property
+    def node(self) -> Node:
+        """For asking ir.rows."""
+        return Node(self.op, self.inputs, self.outputs, Origin(""))
 
 
 @dataclass(frozen=True)
@@ -100,5 +105,4 @@ Family = Callable[[Request], Iterator[Kernel]]
 
 def rough_work(request: Request, each: float) -> Work:
     """So many instructions for each product, or for each value where there are no products."""
-    macs = Node(request.op, request.inputs, request.outputs, Origin("")).macs
-    return Work(each * max(macs, request.x.size, request.y.size))
+    return Work(each * max(request.node.macs, request.x.size, request.y.size))

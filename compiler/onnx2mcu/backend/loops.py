@@ -4,15 +4,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from onnx2mcu.backend.index import Index
 from onnx2mcu.ir.types import Shape
 
 
 @dataclass(frozen=True)
 class Nest:
     sizes: Shape
-    """Outermost first; never empty."""
+    """Outermost first. None is 1, so a single element has no loop."""
     strides: tuple[Shape, ...]
     """For each operand, the elements that each loop advances it by."""
+
+    def at(self, operand: int, prefix: str = "i") -> Index:
+        """The element that an operand has reached, with the counters PREFIX0, PREFIX1, ..."""
+        strides = enumerate(self.strides[operand])
+        return Index(tuple((f"{prefix}{depth}", step) for depth, step in strides if step))
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -32,7 +38,7 @@ def nest(shape: Shape, *strides: Sequence[int]) -> Nest:
         sizes.append(size)
         steps.append(step)
     if not sizes:
-        return Nest((1,), ((0,),) * len(strides))
+        return Nest((), ((),) * len(strides))
     return Nest(tuple(sizes), tuple(zip(*steps, strict=True)))
 
 

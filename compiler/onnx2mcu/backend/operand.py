@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from onnx2mcu.backend.c_syntax import c_type
+from onnx2mcu.backend.index import Index
 from onnx2mcu.ir.types import DType, Shape
-from onnx2mcu.resources import macro
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,20 @@ class Operand:
     @property
     def ptr(self) -> str:
         """C for a typed pointer to its first element."""
-        return macro("model/address.j2", "start")(self)
+        if self.symbol:
+            return self.symbol
+        qualifier = "" if self.writable else "const "
+        return f"({qualifier}{self.ctype} *){(Index.of('arena') + self.offset).operand}"
 
-    def row(self, index: str | int) -> str:
+    def row(self, index: Index | str | int) -> str:
         """C for a typed pointer to a row, whose index must lie inside the tensor."""
-        return macro("model/address.j2", "row")(self, index)
+        row, start = Index.of(index), Index.of(self.ptr)
+        if self.batched:
+            start += Index.of("image") * (self.shape[1] * self.row_size)
+        if self.ring is not None and not row.terms:
+            row = Index.of(row.constant % self.ring)
+        elif self.ring == 1:
+            return f"((void){row.operand}, {start})"
+        elif self.ring is not None:
+            row = Index.of(f"(unsigned){row.operand} % {self.ring}u")
+        return f"({start + row * self.row_size})"

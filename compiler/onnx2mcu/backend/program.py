@@ -1,33 +1,45 @@
 """A plan's layers as C functions, ready for the model's templates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from onnx2mcu.backend.expression import steps_of
+from onnx2mcu.backend.expression import statements_of
 from onnx2mcu.backend.kernel import Kernel
 from onnx2mcu.backend.operand import Operand
-from onnx2mcu.backend.selection import Selection
 from onnx2mcu.backend.symbols import Symbols
+from onnx2mcu.backend.titles import titles_of
 from onnx2mcu.ir.graph import Node, Tensor
-from onnx2mcu.ir.ops import FusedConv, Scan
-from onnx2mcu.ir.plan import Plan, Stage
+from onnx2mcu.ir.ops import FusedConv
+from onnx2mcu.ir.plan import Call, Needs, Plan, Stage
 from onnx2mcu.ir.rows import window_of, work_rows
 from onnx2mcu.resources import render
-from onnx2mcu.targets import Work
 
 
 @dataclass(frozen=True)
 class Layer:
     node: Node
     index: int
+    title: str
     function: str
     kernel: str
     body: str
     rows: int | None
     """The rows of work, if the function takes a range of them."""
-    scratch: int | None
+    takes_scratch: bool
     can_fail: bool
     weight_bytes: int
     inner: "Program | None"
+
+
+@dataclass(frozen=True)
+class Turns:
+    """The calls of a streamed stage, as two tables."""
+
+    takers: list[tuple[Layer, int]]
+    """A layer, and the offset of its scratch on the core that calls it."""
+    calls: list[tuple[int, int, int]]
+    """A taker's number, and its first and last row."""
+    ctype: str
 
 
 @dataclass
@@ -45,77 +57,88 @@ class Program:
     def operand(self, tensor: Tensor) -> Operand:
         return Operand(tensor.shape, tensor.dtype, True, self.plan.places[tensor].offset)
 
+    def scratch(self, call: Call) -> int:
+        return self.plan.scratch.get((call.node, call.core), 0)
+
+    def turns(self, stage: Stage) -> Turns:
+        takers = {(call.node, self.scratch(call)) for call in stage.calls}
+        ordered = sorted(takers, key=lambda taker: (self.layers[taker[0]].index, taker[1]))
+        number = {taker: index for index, taker in enumerate(ordered)}
+        calls = [(number[c.node, self.scratch(c)], c.first, c.last) for c in stage.calls]
+        most = max(map(max, calls))
+        ctype = "uint8_t" if most < 1 << 8 else "uint16_t" if most < 1 << 16 else "int"
+        return Turns([(self.layers[node], offset) for node, offset in ordered], calls, ctype)
+
 
 class _Writer:
-    def __init__(self, program: Program, selection: Selection, symbols: Symbols, stem: str) -> None:
-        self.program, self.selection, self.symbols, self.stem = program, selection, symbols, stem
+    def __init__(
+        self, plan: Plan, kernels: Mapping[Node, Kernel], symbols: Symbols, stem: str
+    ) -> None:
+        self.plan, self.kernels, self.symbols, self.stem = plan, kernels, symbols, stem
+        self.program = Program(f"{stem}_all", plan)
 
-    def _operand(self, tensor: Tensor, label: str, writable: bool, batched: bool) -> Operand:
-        operand = Operand(tensor.shape, tensor.dtype, writable, batched=batched)
+    def _operand(self, node: Node, tensor: Tensor, label: str, needs: Needs) -> Operand:
+        batched = window_of(node) is not None and node.output.shape[0] > 1
+        operand = Operand(tensor.shape, tensor.dtype, tensor in node.outputs, batched=batched)
         if tensor.data is not None:
-            return replace(operand, symbol=self.symbols.constant(label, tensor.data))
-        offset, ring = self.program.plan.places[tensor]
+            symbol = self.symbols.constant(label, tensor.data, needs.align, needs.overread)
+            return replace(operand, symbol=symbol)
+        offset, ring = self.plan.places[tensor]
         return replace(operand, offset=offset, ring=ring)
 
-    def _render(self, kernel: Kernel, function: str, **operands: object) -> str:
-        symbols = self.symbols
+    def _body(self, node: Node, kernel: Kernel, function: str) -> str:
+        symbols, needs = self.symbols, kernel.needs
+        inputs = [
+            self._operand(node, x, f"{function}_input{i}", needs) for i, x in enumerate(node.inputs)
+        ]
+        outputs = [self._operand(node, y, function, needs) for y in node.outputs]
+        operands = {"x": inputs[0], "y": outputs[0], "inputs": inputs, "outputs": outputs}
         symbols.headers.update(kernel.headers)
-        return render(
+        body = render(
             f"kernels/{kernel.template}.c.j2",
             **{**operands, **kernel.params},
-            const={k: symbols.constant(f"{function}_{k}", v) for k, v in kernel.constants.items()},
+            const=symbols.named(function, kernel.constants, needs.align),
             routine={key: symbols.routine(routine) for key, routine in kernel.routines.items()},
         )
+        if isinstance(node.op, FusedConv):
+            expression = statements_of(node.op.expr)
+            tables = symbols.named(f"{function}_fused", expression.tables)
+            values = {"body": body, "expression": expression, "const": tables}
+            body = render("kernels/plain/fused.c.j2", **operands, **values)
+        if outputs[0].batched:
+            body = render("kernels/plain/batch.c.j2", **operands, body=body)
+        return body
 
-    def add(self, node: Node, stage: Stage) -> None:
-        plan, index, op = self.program.plan, len(self.program.layers), node.op
+    def add(self, node: Node, title: str, streamed: bool) -> None:
+        index, kernel, inner = len(self.program.layers), self.kernels[node], None
         function, bytes_before = f"{self.stem}_{index}", self.symbols.constant_bytes
-        inner = None
-        if isinstance(op, Scan):
-            inner = write_program(plan.bodies[node], self.selection, self.symbols, function)
-            kernel = Kernel(
-                "plain/scan", {"scan": op, "step": inner}, work=Work(), can_fail=inner.can_fail
-            )
-        else:
-            kernel = self.selection.kernel(node, stage.most_rows[node])
-        windowed = window_of(node) is not None
-        batched = windowed and node.output.shape[0] > 1
-        inputs = [
-            self._operand(x, f"{function}_input{i}", False, batched)
-            for i, x in enumerate(node.inputs)
-        ]
-        outputs = [self._operand(y, function, True, batched) for y in node.outputs]
-        operands = {"x": inputs[0], "y": outputs[0], "inputs": inputs, "outputs": outputs}
-        body = self._render(kernel, function, **operands)
-        if isinstance(op, FusedConv):
-            steps = steps_of(op.expr)
-            fused = Kernel(
-                "plain/fused", {"body": body, "expression": steps}, steps.tables, work=Work()
-            )
-            body = self._render(fused, f"{function}_fused", **operands)
-        if batched:
-            body = self._render(
-                Kernel("plain/batch", {"body": body}, work=Work()), function, **operands
-            )
-        takes_rows = (windowed and not batched) or work_rows(node) > 1
+        if node in self.plan.bodies:
+            inner = write_program(self.plan.bodies[node], self.kernels, self.symbols, function)
+            params = {**kernel.params, "body": inner}
+            kernel = replace(kernel, params=params, can_fail=inner.can_fail)
+        body = self._body(node, kernel, function)
+        is_image = window_of(node) is not None and node.output.shape[0] == 1
         self.program.layers[node] = Layer(
             node,
             index,
+            title,
             function,
             kernel.label,
             body,
-            work_rows(node) if takes_rows else None,
-            plan.scratch.get(node),
+            work_rows(node) if is_image or work_rows(node) > 1 else None,
+            streamed or kernel.needs.scratch > 0,
             kernel.can_fail,
             self.symbols.constant_bytes - bytes_before,
             inner,
         )
 
 
-def write_program(plan: Plan, selection: Selection, symbols: Symbols, stem: str) -> Program:
+def write_program(
+    plan: Plan, kernels: Mapping[Node, Kernel], symbols: Symbols, stem: str
+) -> Program:
     """Functions are named STEM_0, STEM_1 and so on, and STEM_all runs them."""
-    writer = _Writer(Program(f"{stem}_all", plan), selection, symbols, stem)
-    for stage in plan.stages:
-        for node in stage.nodes if stage.calls else ():
-            writer.add(node, stage)
+    writer = _Writer(plan, kernels, symbols, stem)
+    stage_of = {node: stage for stage in plan.stages if stage.calls for node in stage.nodes}
+    for node, title in titles_of(list(stage_of)).items():
+        writer.add(node, title, streamed=len(stage_of[node].nodes) > 1)
     return writer.program

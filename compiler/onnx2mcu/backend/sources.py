@@ -2,25 +2,30 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnx2mcu.backend.c_syntax import c_type
 from onnx2mcu.backend.indent import indent
+from onnx2mcu.backend.kernel import Kernel
 from onnx2mcu.backend.loops import around
 from onnx2mcu.backend.operand import Operand
 from onnx2mcu.backend.program import Program, write_program
-from onnx2mcu.backend.selection import Selection
-from onnx2mcu.backend.symbols import Symbols
+from onnx2mcu.backend.symbols import Constant, Symbols
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.model import Model, Port
-from onnx2mcu.ir.plan import ARENA_ALIGN, Plan
+from onnx2mcu.ir.plan import WORD, Plan
 from onnx2mcu.ir.types import BOOL, FLOAT, INT32, limits
 from onnx2mcu.resources import RUNTIME_C, render
+from onnx2mcu.targets import Placement, Target
 
 _RUNTIME_INCLUDE = re.compile(r'#include "(onnx2mcu_\w+\.h)"')
+_UNSTAMPED = "\0"
+"""Stands for the fingerprint in the text that it is worked out from."""
+_API_BYTES, _FUNCTION_BYTES, _CALL_BYTES = 250, 40, 3
+"""Code for the C API; for entering and calling a layer; and for one turn of a streamed layer."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,8 @@ class Sources:
     """For each node that computes, in the order of the layers' numbers."""
     layer_bytes: dict[Node, int]
     weight_bytes: int
-    code_bytes: int
-    """An estimate: only a compiler for the chip can tell."""
+    shared_code_bytes: int
+    """All code but what the layers' Work states. Only a compiler for the chip can tell exactly."""
 
 
 @dataclass(frozen=True)
@@ -82,15 +87,24 @@ def _state_starts(model: Model, symbols: Symbols) -> list[str | None]:
     return [symbols.constant(f"start_{i}", x) if x.any() else None for i, x in enumerate(starts)]
 
 
-def _estimate_code(source: str) -> int:
-    """Fitted to builds at -O2 for the three emulated cores. It is often off by half."""
-    return 1000 + 2 * source.count(";") + 70 * source.count("for (")
+def _calling_bytes(plan: Plan) -> int:
+    layers = sum(len(stage.nodes) for stage in plan.stages if stage.calls)
+    turns = sum(len(stage.calls) for stage in plan.stages if len(stage.nodes) > 1)
+    bodies = sum(map(_calling_bytes, plan.bodies.values()))
+    return _FUNCTION_BYTES * layers + _CALL_BYTES * turns + bodies
 
 
-def write_c(model: Model, plan: Plan, selection: Selection, name: str, psram: bool) -> Sources:
+def write_c(
+    model: Model,
+    plan: Plan,
+    kernels: Mapping[Node, Kernel],
+    name: str,
+    target: Target,
+    placement: Placement,
+) -> Sources:
     """`model.graph` is the plan's graph."""
     symbols, graph = Symbols(name), model.graph
-    program = write_program(plan, selection, symbols, "layer")
+    program = write_program(plan, kernels, symbols, "layer")
     inputs = [(model.inputs[i], graph.inputs[i]) for i in model.public_inputs]
     outputs = [(model.outputs[i], graph.outputs[i]) for i in model.public_outputs]
     sides = {"inputs": _arguments("input", inputs, program)}
@@ -100,31 +114,33 @@ def write_c(model: Model, plan: Plan, selection: Selection, name: str, psram: bo
         if argument.port.dtype == np.float16:
             symbols.headers.add("onnx2mcu_half.h")
         if argument.channels and (quant := argument.port.quant):
-            scales[f"{name}_{argument.accessor}_scales"] = quant.scale.astype(FLOAT)
-            scales[f"{name}_{argument.accessor}_zero_points"] = quant.zero_point.astype(INT32)
+            stem = f"{name}_{argument.accessor}"
+            scales[f"{stem}_scales"] = Constant(quant.scale.astype(FLOAT), WORD)
+            scales[f"{stem}_zero_points"] = Constant(quant.zero_point.astype(INT32), WORD)
     values = {
         **sides,
         "name": name,
         "NAME": name.upper(),
-        "target": selection.target,
+        "target": target,
         "program": program,
         "starts": _state_starts(model, symbols),
         "symbols": symbols,
         "scales": scales,
-        "align": ARENA_ALIGN,
-        "psram": psram,
+        "psram": placement.arena == "psram",
+        "fingerprint": _UNSTAMPED,
     }
     files = {
         f"{name}.c": indent(render("model/model.c.j2", **values)),
         f"{name}_weights.c": render("model/weights.c.j2", **values),
+        f"{name}.h": render("model/model.h.j2", **values),
     }
     fingerprint = hashlib.sha256("".join(files.values()).encode()).hexdigest()[:16]
-    files[f"{name}.h"] = render("model/model.h.j2", **values, fingerprint=fingerprint)
+    files = {file: text.replace(_UNSTAMPED, fingerprint) for file, text in files.items()}
     return Sources(
         files | _runtime_headers([*symbols.headers, "onnx2mcu_status.h"]),
         fingerprint,
         {node: layer.kernel for node, layer in program.layers.items()},
         {node: layer.weight_bytes for node, layer in program.layers.items()},
-        symbols.constant_bytes + sum(array.nbytes for array in scales.values()),
-        _estimate_code(files[f"{name}.c"]),
+        symbols.constant_bytes + sum(scale.values.nbytes for scale in scales.values()),
+        _API_BYTES + _calling_bytes(plan) + symbols.routine_bytes,
     )

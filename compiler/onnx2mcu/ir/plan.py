@@ -1,6 +1,6 @@
 """What kernels ask of the arena, and the plan that answers them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.model import State
 
 ARENA_ALIGN = 8
+"""The least. A kernel can ask for more."""
 WORD = 4
 """Every tensor starts on a word, or on its element size if that is more."""
 
@@ -25,14 +26,11 @@ class Needs(NamedTuple):
     """Bytes past the end of an input or of its scratch that it may load, but makes no use of."""
 
 
-NeedsOf = Callable[[Node, int], Needs]
-"""The needs of a node's kernel, when no call has more than so many rows."""
-
-
 class Call(NamedTuple):
     node: Node
     first: int
     last: int
+    core: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ class Stage:
     calls: tuple[Call, ...]
     most_rows: Mapping[Node, int]
     """What each node's kernel was chosen for."""
+    needs: Mapping[Node, Needs]
 
 
 class Place(NamedTuple):
@@ -69,8 +68,9 @@ class Plan:
     """After the last stage, each of these outputs is copied to its input."""
     stages: tuple[Stage, ...]
     places: Mapping[Tensor, Place]
-    scratch: Mapping[Node, int]
-    """The offset of each kernel's scratch. A Scan's scratch is the arena of its body."""
+    scratch: Mapping[tuple[Node, int], int]
+    """The offset of a kernel's scratch on each core. A Scan's is the arena of its body."""
     size: int
+    align: int
     extents: tuple[Extent, ...]
     bodies: Mapping[Node, "Plan"] = field(default_factory=dict)

@@ -9,9 +9,9 @@ from onnx2mcu.targets.chips import (
     Target,
     target_named,
 )
-from onnx2mcu.targets.cost import Placement, Work, computing, cycles, traffic
+from onnx2mcu.targets.cost import Placement, Work, arena_room, computing, cycles, traffic
 
 __all__ = [
     "APP_PARTITION", "IDF_FLASH_ALLOWANCE", "IDF_RAM_ALLOWANCE", "KIB", "TARGETS", "Placement",
-    "Target", "Work", "computing", "cycles", "target_named", "traffic",
+    "Target", "Work", "arena_room", "computing", "cycles", "target_named", "traffic",
 ]  # fmt: skip

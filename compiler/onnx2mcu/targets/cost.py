@@ -1,8 +1,9 @@
 """The one model of cycles: kernels count what they do, and the chip says what that costs."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from onnx2mcu.targets.chips import Target
+from onnx2mcu.targets.chips import IDF_RAM_ALLOWANCE, Target
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Work:
     """How often it goes through all of them. Rereading a block that fits the cache is no sweep."""
     code_bytes: int = 0
     """The size of the layer's own function. A Routine states its own."""
+    evictions: int = 0
+    """How often other code drives its constants out of the cache before it is done."""
 
     def __add__(self, other: "Work") -> "Work":
         flash_bytes = self.flash_bytes + other.flash_bytes
@@ -35,6 +38,7 @@ class Work:
             flash_bytes,
             swept / flash_bytes if flash_bytes else 1,
             self.code_bytes + other.code_bytes,
+            max(self.evictions, other.evictions),
         )
 
     def __mul__(self, turns: float) -> "Work":
@@ -73,7 +77,8 @@ def traffic(work: Work, chip: Target, placement: Placement) -> float:
     """The bytes of constants that one inference draws through the cache."""
     if chip.cache is None or placement.weights == "internal":
         return 0
-    return work.flash_bytes * (1 if work.flash_bytes <= chip.cache.size else work.sweeps)
+    sweeps = 1 if work.flash_bytes <= chip.cache.size else work.sweeps
+    return work.flash_bytes * max(sweeps, 1 + work.evictions)
 
 
 def cycles(work: Work, chip: Target, placement: Placement) -> float:
@@ -81,3 +86,19 @@ def cycles(work: Work, chip: Target, placement: Placement) -> float:
         return computing(work, chip)
     fetched = traffic(work, chip, placement) + work.code_bytes * (placement.code == "flash")
     return computing(work, chip) + chip.cache.cycles_per_byte * fetched
+
+
+class Room(NamedTuple):
+    """Bytes for the arena."""
+
+    beside_idf: int
+    at_most: int
+
+
+def arena_room(work: Work, chip: Target, placement: Placement) -> Room | None:
+    """What the constants and code of `work` leave of internal RAM, where that is the limit."""
+    if chip.static_ram is None or placement.arena != "internal":
+        return None
+    left = chip.static_ram - work.flash_bytes * (placement.weights == "internal")
+    left -= work.code_bytes * (placement.code == "internal" and chip.code_ram is None)
+    return Room(left - IDF_RAM_ALLOWANCE, left)

@@ -5,8 +5,12 @@ from typing import Any
 
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.plain import elementwise, movement, reduction, windowed
+from onnx2mcu.backend.plain.recurrence import scan
+from onnx2mcu.backend.plain.work import expression_work
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Op
+
+__all__ = ["candidates", "expression_work", "scan"]
 
 _KERNELS: Mapping[type[Op], Callable[[Any, Request], Kernel]] = {
     ops.ArgReduce: reduction.arg_reduce,

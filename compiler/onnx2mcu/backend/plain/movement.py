@@ -6,77 +6,86 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx2mcu.backend.c_syntax import c_number, narrowest
-from onnx2mcu.backend.kernel import Kernel, Request, rough_work
+from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.loops import around, dense_strides, nest
 from onnx2mcu.backend.plain.elementwise import rows_worth_a_call
-from onnx2mcu.ir.graph import Node, Origin
+from onnx2mcu.backend.plain.work import (
+    arithmetic,
+    loops,
+    reading,
+    straight,
+)
 from onnx2mcu.ir.ops import Concat, Expand, Gather, Pad, Resample, Slice, Transpose
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import height, work_rows
 from onnx2mcu.ir.types import FLOAT, INT64, limits
+from onnx2mcu.targets import Work
+
+_MOVE = straight(3, loads=1)
+_MOST_HELD_TAPS = 4
+"""With so few, the taps' weights and places stay in registers along the inner axes."""
 
 
-def _strided_read(request: Request, strides: Sequence[int], start: int = 0) -> Kernel:
-    y, rows = request.y, work_rows(Node(request.op, request.inputs, request.outputs, Origin("")))
-    params = {
-        "nest": nest(y.shape, strides, dense_strides(y.shape)),
-        "read_at": start,
-        "height": rows,
-        # Only a Transpose reads across its input's rows.
-        "row_step": strides[1] if rows > 1 and isinstance(request.op, Transpose) else None,
-    }
-    return Kernel(
-        "plain/copy", params, work=rough_work(request, 8), needs=Needs(rows=rows_worth_a_call(y))
-    )
+def _copy(request: Request, strides: Sequence[int], start: int = 0, across: bool = False) -> Kernel:
+    """`across` says that a row of the output comes from all over the input."""
+    y, rows = request.y, work_rows(request.node)
+    walked = nest(y.shape, strides, dense_strides(y.shape))
+    row_step = strides[1] if across and rows > 1 else None
+    params = {"nest": walked, "read_at": start, "height": rows, "row_step": row_step}
+    work = straight(8) + loops(walked.sizes, _MOVE)
+    return Kernel("plain/copy", params, work=work, needs=Needs(rows=rows_worth_a_call(y)))
 
 
 def transpose(op: Transpose, request: Request) -> Kernel:
     strides = dense_strides(request.x.shape)
-    return _strided_read(request, [strides[axis] for axis in op.perm])
+    return _copy(request, [strides[axis] for axis in op.perm], across=True)
 
 
 def slice_(op: Slice, request: Request) -> Kernel:
     strides = dense_strides(request.x.shape)
     steps = [stride * step for stride, step in zip(strides, op.steps, strict=True)]
-    return _strided_read(request, steps, int(np.dot(strides, op.starts)))
+    return _copy(request, steps, int(np.dot(strides, op.starts)))
 
 
 def expand(op: Expand, request: Request) -> Kernel:
-    return _strided_read(request, dense_strides(request.x.shape))
+    return _copy(request, dense_strides(request.x.shape))
 
 
 def pad(op: Pad, request: Request) -> Kernel:
     x, strides = request.x, dense_strides(request.y.shape)
+    walked = nest(x.shape, dense_strides(x.shape), strides)
     params = {
-        "nest": nest(x.shape, dense_strides(x.shape), strides),
+        "nest": walked,
         "write_at": int(np.dot(strides, op.before)),
         "fill": c_number(op.value, x.dtype),
     }
-    return Kernel("plain/pad", params, work=rough_work(request, 8))
+    work = straight(8) + loops([request.y.size], straight(1)) + loops(walked.sizes, _MOVE)
+    return Kernel("plain/pad", params, work=work)
 
 
 def concat(op: Concat, request: Request) -> Kernel:
-    params = {
-        "runs": [math.prod(x.shape[op.axis :]) for x in request.inputs],
-        "outer": math.prod(request.y.shape[: op.axis]),
-        "height": height(request.y) if op.axis > 1 else 1,
-    }
-    return Kernel("plain/concat", params, work=rough_work(request, 8))
+    y = request.y
+    runs, outer = (
+        [math.prod(x.shape[op.axis :]) for x in request.inputs],
+        math.prod(y.shape[: op.axis]),
+    )
+    params = {"runs": runs, "outer": outer, "height": height(y) if op.axis > 1 else 1}
+    calls = straight(7 * len(runs)) + len(runs) * Work(15, branches=3)
+    work = straight(8) + loops([outer], calls) + Work(y.nbytes, y.nbytes / 4)
+    return Kernel("plain/concat", params, work=work)
 
 
 def gather(op: Gather, request: Request) -> Kernel:
     data, indices = request.inputs
     params = around(data.shape, op.axis) | {"picks": indices.size}
+    pick = straight(8, loads=1) + loops([params["inner"]], _MOVE)
+    work = straight(8) + loops([params["outer"], indices.size], pick)
     if indices.data is None:
-        return Kernel("plain/gather", params, can_fail=True, work=rough_work(request, 8))
+        return Kernel("plain/gather", params, work=work, can_fail=True)
     # The reference refuses constant indices that are out of range.
     Gather(0).run(np.empty(params["count"]), indices.data)
-    return Kernel(
-        "plain/gather",
-        params,
-        {"indices": narrowest(indices.data % params["count"])},
-        work=rough_work(request, 8),
-    )
+    table = narrowest(indices.data % params["count"])
+    return Kernel("plain/gather", params, {"indices": table}, work=work + reading([table]))
 
 
 def resample(op: Resample, request: Request) -> Kernel:
@@ -90,9 +99,10 @@ def resample(op: Resample, request: Request) -> Kernel:
         if op.weights.min() >= 0 and op.weights.sum(1, INT64).max() <= 1 << op.shift:
             bounds = None  # An average cannot leave the range.
     constants = {"indices": narrowest(op.indices), "weights": weights}
-    return Kernel(
-        "plain/resample",
-        {**params, "total": total, "bounds": bounds},
-        constants,
-        work=rough_work(request, 8),
-    )
+    held = taps if taps <= _MOST_HELD_TAPS else 0
+    product = straight(2, loads=1) + arithmetic(2, x.dtype, request.target)
+    taken = sum([product] * held, Work()) if held else loops([taps], product + straight(6, 2))
+    pick = straight(5 * held, 2 * held) + loops([params["inner"]], taken + straight(4))
+    work = straight(12) + loops([params["outer"], picks], pick) + reading(constants.values())
+    printed = {**params, "total": total, "bounds": bounds, "held": range(held)}
+    return Kernel("plain/resample", printed, constants, work=work)

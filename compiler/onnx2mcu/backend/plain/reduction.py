@@ -3,14 +3,22 @@
 import math
 
 from onnx2mcu.backend.c_syntax import c_number
-from onnx2mcu.backend.expression import steps_of
-from onnx2mcu.backend.kernel import Kernel, Request, rough_work
+from onnx2mcu.backend.expression import statements_of
+from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.loops import around, dense_strides, nest
+from onnx2mcu.backend.plain.work import (
+    arithmetic,
+    evaluation,
+    library_call,
+    loops,
+    straight,
+)
 from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir.ops import ArgReduce, CumSum, MatMul, Normalize, Reduce, Softmax, TopK
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import height
 from onnx2mcu.ir.types import BOOL, FLOAT, DType, Shape, limits
+from onnx2mcu.targets import Work
 
 _COMBINE = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
 
@@ -34,59 +42,72 @@ def _split(shape: Shape, axes: tuple[int, ...]) -> tuple[Shape, Shape]:
     return kept, tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
 
 
+def _along_lines(axis: dict[str, int], value: Work) -> Work:
+    """`value` is done for each value of each line along an axis."""
+    line = straight(8) + loops([axis["count"]], value)
+    return straight(8) + loops([axis["outer"], axis["inner"]], line)
+
+
 def reduce(op: Reduce, request: Request) -> Kernel:
     x, y, function = request.x, request.y, _COMBINE[op.kind]
-    kept, reduced = _split(x.shape, op.axes)
-    rows = height(x) if 1 in op.axes else 1
+    kept_shape, reduced_shape = _split(x.shape, op.axes)
+    kept = nest(kept_shape, dense_strides(x.shape), dense_strides(y.shape))
+    reduced = nest(reduced_shape, dense_strides(x.shape))
+    rows, combining = height(x) if 1 in op.axes else 1, _combining(function, x.dtype, y.dtype)
     params = {
-        "expression": steps_of(_combining(function, x.dtype, y.dtype)),
-        "kept": nest(kept, dense_strides(x.shape), dense_strides(y.shape)),
-        "reduced": nest(reduced, dense_strides(x.shape)),
+        "expression": statements_of(combining),
+        "kept": kept,
+        "reduced": reduced,
         "neutral": _neutral(function, y.dtype),
         "divisor": x.size // y.size if op.kind == "mean" else None,
         "height": rows,
     }
-    return Kernel("plain/reduce", params, work=rough_work(request, 8), needs=Needs(rows=rows))
+    result = straight(6, loads=1) * -(-rows // request.rows)
+    result += loops(reduced.sizes, evaluation(combining, request.target))
+    work = straight(10) + loops(kept.sizes, result)
+    return Kernel("plain/reduce", params, work=work, needs=Needs(rows=rows))
 
 
 def arg_reduce(op: ArgReduce, request: Request) -> Kernel:
-    params = {**around(request.x.shape, op.axis), "largest": op.largest, "take_last": op.last}
-    return Kernel("plain/arg_reduce", params, work=rough_work(request, 8))
+    axis = around(request.x.shape, op.axis)
+    beats = (">" if op.largest else "<") + "=" * op.last
+    work = _along_lines(axis, straight(6, 2) + arithmetic(1, request.x.dtype, request.target))
+    return Kernel("plain/arg_reduce", {**axis, "beats": beats, "take_last": op.last}, work=work)
 
 
 def top_k(op: TopK, request: Request) -> Kernel:
-    params = {**around(request.x.shape, op.axis), "largest": op.largest, "k": op.count}
-    return Kernel("plain/top_k", params, work=rough_work(request, 8))
+    axis = around(request.x.shape, op.axis)
+    work = _along_lines(axis, straight(30, 4) + arithmetic(2, request.x.dtype, request.target))
+    more, less = ("value", "held") if op.largest else ("held", "value")
+    return Kernel("plain/top_k", {**axis, "more": more, "less": less, "k": op.count}, work=work)
 
 
 def cum_sum(op: CumSum, request: Request) -> Kernel:
     x = request.x
-    expression = steps_of(_combining("add", x.dtype, x.dtype))
-    return Kernel(
-        "plain/cum_sum",
-        {**around(x.shape, op.axis), "expression": expression},
-        work=rough_work(request, 8),
-    )
+    axis, adding = around(x.shape, op.axis), _combining("add", x.dtype, x.dtype)
+    work = _along_lines(axis, evaluation(adding, request.target))
+    return Kernel("plain/cum_sum", {**axis, "expression": statements_of(adding)}, work=work)
 
 
 def softmax(op: Softmax, request: Request) -> Kernel:
-    return Kernel(
-        "plain/softmax",
-        {**around(request.x.shape, op.axis), "log": op.log},
-        work=rough_work(request, 8),
-    )
+    axis, target = around(request.x.shape, op.axis), request.target
+    work = _along_lines(axis, straight(20, 4) + arithmetic(5, FLOAT, target) + library_call(target))
+    return Kernel("plain/softmax", {**axis, "log": op.log}, work=work)
 
 
 def normalize(op: Normalize, request: Request) -> Kernel:
-    (kept, reduced), strides = _split(request.x.shape, op.axes), dense_strides(request.x.shape)
+    shapes, strides = _split(request.x.shape, op.axes), dense_strides(request.x.shape)
+    kept, reduced = (nest(shape, strides) for shape in shapes)
     params = {
-        "kept": nest(kept, strides),
-        "reduced": nest(reduced, strides),
-        "count": math.prod(reduced),
+        "kept": kept,
+        "reduced": reduced,
+        "count": math.prod(reduced.sizes),
         "epsilon": op.epsilon,
         "center": op.center,
     }
-    return Kernel("plain/normalize", params, work=rough_work(request, 8))
+    value = straight(12, 3) + arithmetic(7 if op.center else 3, FLOAT, request.target)
+    line = straight(20) + library_call(request.target) + loops(reduced.sizes, value)
+    return Kernel("plain/normalize", params, work=straight(8) + loops(kept.sizes, line))
 
 
 def _largest_divisor(size: int, most: int) -> int:
@@ -103,13 +124,13 @@ def matmul(op: MatMul, request: Request) -> Kernel:
     step = ex.call("add", ex.arg(0, y.dtype), ex.call("mul", left, right))
     has_many_registers = request.target.isa == "rv32imc" and y.dtype.itemsize <= 4
     wide = _largest_divisor(b.shape[-1], 4 if has_many_registers else 2)
-    params = {
-        "expression": steps_of(step),
-        "batch": nest(y.shape[:-2], *(dense_strides(t.shape)[:-2] for t in (a, b, y))),
-        "rows": a.shape[-2],
-        "depth": a.shape[-1],
-        "columns": b.shape[-1],
-        "wide": wide,
-        "tall": _largest_divisor(a.shape[-2], (12 if has_many_registers else 4) // wide),
-    }
-    return Kernel("plain/matmul", params, work=rough_work(request, 8))
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    tall = _largest_divisor(rows, (12 if has_many_registers else 4) // wide)
+    batch = nest(y.shape[:-2], *(dense_strides(t.shape)[:-2] for t in (a, b, y)))
+    sizes = {"rows": rows, "depth": depth, "columns": columns, "wide": wide, "tall": tall}
+    offsets = tall * bool(op.zero_points[0]) + wide * bool(op.zero_points[1])
+    products = arithmetic(2 * tall * wide + offsets, y.dtype, request.target)
+    tile = straight(2 * tall * wide) + loops([depth], straight(tall + wide, tall + wide) + products)
+    work = straight(20) + loops([*batch.sizes, rows // tall, columns // wide], tile)
+    params = {"expression": statements_of(step), "batch": batch, **sizes}
+    return Kernel("plain/matmul", params, work=work)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.ops import Concat, Elementwise, Reshape, Slice
-from onnx2mcu.ir.plan import ARENA_ALIGN, WORD, Call, NeedsOf, Plan, Stage
+from onnx2mcu.ir.plan import ARENA_ALIGN, WORD, Call, Needs, Plan, Stage
 from onnx2mcu.ir.rows import (
     accumulates,
     reads_in_one_piece,
@@ -65,8 +65,8 @@ class _Arena:
 
 
 class _Replay:
-    def __init__(self, plan: Plan, needs: NeedsOf) -> None:
-        self.plan, self.needs, self.arena = plan, needs, _Arena(plan.size)
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.arena = plan, _Arena(plan.size)
         self.content: dict[Tensor, _Pieces] = {}
         self.numbered = 0
         self.accumulated: dict[Node, int] = {}
@@ -127,14 +127,15 @@ class _Replay:
             and (x.shape, x.nbytes) == (y.shape, y.nbytes)
         )
 
-    def _call(self, call: Call, most_rows: int) -> None:
-        node, first, last = call
+    def _call(self, call: Call, most_rows: int, needs: Needs) -> None:
+        node, first, last, _ = call
         name = f"layer {node.origin.name!r}"
         _prove(0 <= first < last <= min(work_rows(node), first + most_rows), f"{name} has bad rows")
         reads = [(x, rows_read(node, i, first, last)) for i, x in enumerate(node.inputs)]
         writes = [(y, rows_written(node, y, first, last)) for y in node.outputs]
         for position, (x, rows) in enumerate(reads):
             self._expect(x, rows, name)
+            self._expect_room(x, rows, needs)
             if reads_in_one_piece(node, position):
                 self._expect_one_piece(x, rows)
         if accumulates(node):
@@ -144,18 +145,35 @@ class _Replay:
                 self._expect(node.output, None, name)
         for y, rows in writes:
             self._expect_one_piece(y, rows)
+            self._expect_room(y, rows, needs._replace(overread=0))
             self._write(y, rows)
-        self._use_scratch(node, most_rows)
+        self._use_scratch(call, needs)
         # A kernel may read and write in any order within a call.
         for tensor, rows in reads + writes:
             if tensor in node.outputs or not self._in_place(node, tensor):
                 self._expect(tensor, rows, name)
 
-    def _use_scratch(self, node: Node, most_rows: int) -> None:
-        body = self.plan.bodies.get(node)
-        if size := (body.size if body else self.needs(node, most_rows).scratch):
-            _prove(self.plan.scratch[node] % ARENA_ALIGN == 0, "scratch is misaligned")
-            self.arena.write(self.plan.scratch[node], size, None)
+    def _expect_aligned(self, offset: int, align: int, what: str) -> None:
+        _prove(offset % align == 0 and self.plan.align % align == 0, f"{what} is misaligned")
+
+    def _expect_inside(self, end: int) -> None:
+        _prove(end <= self.plan.size, "a kernel reads past the arena")
+
+    def _expect_room(self, tensor: Tensor, rows: range, needs: Needs) -> None:
+        if tensor.data is None:
+            self._expect_aligned(self.plan.places[tensor].offset, needs.align, "an operand")
+            for address, length, _ in self._spans(tensor, rows) if needs.overread else ():
+                self._expect_inside(address + length + needs.overread)
+
+    def _use_scratch(self, call: Call, needs: Needs) -> None:
+        if body := self.plan.bodies.get(call.node):
+            _prove(needs.scratch >= body.size and needs.align >= body.align, "a body lacks room")
+        if needs.scratch:
+            offset = self.plan.scratch.get((call.node, call.core), -1)
+            _prove(offset >= 0, f"core {call.core} has no scratch")
+            self._expect_aligned(offset, max(ARENA_ALIGN, needs.align), "scratch")
+            self._expect_inside(offset + needs.scratch + needs.overread)
+            self.arena.write(offset, needs.scratch, None)
 
     def _stage(self, stage: Stage) -> None:
         for node in stage.nodes:
@@ -165,7 +183,7 @@ class _Replay:
             for tensor in node.outputs:
                 self._number(tensor)
         for call in stage.calls:
-            self._call(call, stage.most_rows[call.node])
+            self._call(call, stage.most_rows[call.node], stage.needs[call.node])
         finished = (
             self.accumulated[n] == work_rows(n) for n in stage.nodes if n in self.accumulated
         )
@@ -190,7 +208,7 @@ class _Replay:
             self._expect(tensor, None, "the caller")
 
 
-def check_plan(plan: Plan, needs: NeedsOf) -> None:
-    _Replay(plan, needs).run()
+def check_plan(plan: Plan) -> None:
+    _Replay(plan).run()
     for body in plan.bodies.values():
-        check_plan(body, needs)
+        check_plan(body)

@@ -1,7 +1,7 @@
 """Gives buffers their offsets. It sees only sizes, lifetimes and allowed overlaps."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
@@ -19,6 +19,8 @@ class Buffer:
     last: int
     busy: int = -1
     """A bit for each call at which it is in use, if it lives within one stage."""
+    overread: int = 0
+    """So many bytes after it must lie in the arena too. They may hold anything."""
 
 
 Overlaps = Mapping[tuple[Buffer, Buffer], tuple[int, int]]
@@ -63,7 +65,7 @@ def _fit(order: Sequence[Buffer], conflicts: _Conflicts, capacity: int | None = 
         ]
         offset = _first_free(0, buffer.align, forbidden)
         if capacity is not None and offset:
-            top = capacity - buffer.size
+            top = capacity - buffer.size - buffer.overread
             highest = -_first_free(-top, buffer.align, [(-high, -low) for low, high in forbidden])
             if highest >= 0 and top - highest < offset:
                 offset = highest
@@ -71,8 +73,12 @@ def _fit(order: Sequence[Buffer], conflicts: _Conflicts, capacity: int | None = 
     return offsets
 
 
+def arena_align(buffers: Iterable[Buffer]) -> int:
+    return max([ARENA_ALIGN, *(buffer.align for buffer in buffers)])
+
+
 def arena_size(offsets: Offsets) -> int:
-    end = max((offset + buffer.size for buffer, offset in offsets.items()), default=0)
+    end = max((offset + b.size + b.overread for b, offset in offsets.items()), default=0)
     return max(1, -(-end // ARENA_ALIGN)) * ARENA_ALIGN
 
 
@@ -96,11 +102,11 @@ def _recycle(buffers: Sequence[Buffer]) -> Offsets:
     offsets: Offsets = {}
     taken: list[tuple[int, int, int]] = []
     free: list[tuple[int, int]] = []
-    end = 0
+    end, align = 0, arena_align(buffers)
     for buffer in sorted(buffers, key=lambda buffer: buffer.first):
         while taken and taken[0][0] < buffer.first:
             insort(free, heappop(taken)[1:])
-        size = -(-buffer.size // ARENA_ALIGN) * ARENA_ALIGN
+        size = -(-buffer.size // align) * align
         index = bisect_left(free, (size, 0))
         size, offsets[buffer] = free.pop(index) if index < len(free) else (size, end)
         end = max(end, offsets[buffer] + size)

@@ -1,67 +1,140 @@
-"""Picks the plan that the options ask for."""
+"""Picks the plan that the options ask for, by its bytes and its cycles."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from onnx2mcu.backend.kernel import Kernel
+from onnx2mcu.backend.plain import scan
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir.graph import Graph, Node
 from onnx2mcu.ir.model import State
 from onnx2mcu.ir.ops import Scan
-from onnx2mcu.ir.plan import Needs, NeedsOf, Plan
-from onnx2mcu.schedule.memory.layout import Group, lay_out
+from onnx2mcu.ir.plan import Plan
+from onnx2mcu.schedule.memory.arrangement import arrange
 from onnx2mcu.schedule.memory.order import lowest_peak_order
-from onnx2mcu.schedule.memory.streaming import StreamingSearch
+from onnx2mcu.schedule.memory.search import Proposal, Search
 from onnx2mcu.schedule.memory.views import lies_end_to_end, slice_offset, with_own_outputs
+from onnx2mcu.schedule.offers import Offer, Offers
+from onnx2mcu.targets import Work, arena_room
 from onnx2mcu.text import printable
 
 MOST_ARENA_BYTES = 1 << 30
 """The generated C indexes the arena with int."""
 
-_STEPS_TO_LEAST_RAM = (0.0, 0.03, 0.1, 0.25, 0.5, 0.75)
-"""Gaps between buffers can put a plan over a limit that each of its stages meets."""
+_FOR_SPEED, _FOR_RAM = 10.0, 0.3
+"""How many percent of RAM are worth one percent of the cycles."""
+_WAY_DOWN = (0.0, 0.03, 0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.95, 1.0)
+"""The limits that are tried, as shares of the way from a roomy one to the least RAM."""
 
 
-def _size(plan: Plan) -> int:
-    return plan.size
+@dataclass(frozen=True)
+class Schedule:
+    plan: Plan
+    chosen: Mapping[Node, Offer]
+    """For every layer that is called, those in the bodies of recurrences too."""
+    cycles: float
+
+    @property
+    def size(self) -> int:
+        return self.plan.size
+
+    @property
+    def kernels(self) -> dict[Node, Kernel]:
+        return {node: offer.kernel for node, offer in self.chosen.items()}
+
+    @property
+    def work(self) -> Work:
+        called = (node for stage in self.plan.stages if stage.calls for node in stage.nodes)
+        return sum((self.chosen[node].work for node in called), Work())
+
+
+def _cost(size: int, cycles: float, exchange: float) -> float:
+    return math.log1p(size) + exchange * math.log1p(cycles)
+
+
+def _best(schedules: Iterable[Schedule], exchange: float) -> Schedule:
+    return min(schedules, key=lambda each: _cost(each.size, each.cycles, exchange))
 
 
 class _Planner:
-    def __init__(self, graph: Graph, states: Sequence[State], kernel_needs: NeedsOf) -> None:
-        self.states, self.kernel_needs = states, kernel_needs
-        self.bodies = {
-            node: plan_memory(op.body, [State(i, i) for i in range(op.carried)], kernel_needs)
-            for node in graph.nodes
-            if isinstance(op := node.op, Scan)
-        }
+    def __init__(self, graph: Graph, states: Sequence[State], offers: Offers) -> None:
+        self.states, self.offers = states, offers
+        self.bodies: dict[Node, Schedule] = {}
+        for node in graph.nodes:
+            if isinstance(op := node.op, Scan):
+                carried = [State(i, i) for i in range(op.carried)]
+                body = self.bodies[node] = _Planner(op.body, carried, offers).layer_by_layer()
+                offers.provide(node, [scan(op, node, body.plan, body.work)])
         given = with_own_outputs(graph, states)
         self.orders = list(dict.fromkeys([given, lowest_peak_order(given)]))
         has_views = any(lies_end_to_end(n) or slice_offset(n) is not None for n in given.nodes)
         self.view_choices = (True, False) if has_views else (True,)
 
-    def needs(self, node: Node, rows: int) -> Needs:
-        if node in self.bodies:
-            return Needs(self.bodies[node].size, 1)
-        return self.kernel_needs(node, rows)
+    def _arranged(self, graph: Graph, proposal: Proposal) -> Schedule:
+        plans = (arrange(graph, self.states, proposal.groups, v) for v in self.view_choices)
+        plan = min(plans, key=lambda plan: plan.size)
+        offered = {n: o for g in proposal.groups for n, o in zip(g.nodes, g.offers, strict=True)}
+        chosen = {n: offered[n] for stage in plan.stages if stage.calls for n in stage.nodes}
+        for body in self.bodies.values():
+            chosen |= body.chosen
+        bodies = {node: body.plan for node, body in self.bodies.items()}
+        return Schedule(replace(plan, bodies=bodies), chosen, proposal.cycles)
 
-    def lay_out(self, graph: Graph, groups: Sequence[Group]) -> Plan:
-        plans = (lay_out(graph, self.states, groups, self.needs, v) for v in self.view_choices)
-        return replace(min(plans, key=_size), bodies=self.bodies)
+    def _searches(self, stream_below: int | None) -> Iterator[Search]:
+        for graph in self.orders:
+            search = Search(graph, self.states, self.offers)
+            if stream_below is not None:
+                search.allow_streaming(stream_below)
+            yield search
 
-    def layer_by_layer(self) -> Plan:
-        plans = (self.lay_out(g, [Group((node,)) for node in g.nodes]) for g in self.orders)
-        return min(plans, key=_size)
+    def _descent(self, search: Search, roomy: int, least: int) -> Iterator[Proposal]:
+        """Ever smaller and slower."""
+        peak = math.inf
+        for share in _WAY_DOWN:
+            if (limit := round(least + (1 - share) * max(roomy - least, 0))) < peak:
+                yield (proposal := search.fastest_within(limit))
+                peak = proposal.peak
 
-    def streamed(self, ceiling: int, limit: int | None) -> Iterator[Plan]:
-        """From the fastest plans that may meet `limit`, if there is one, to the smallest."""
-        searches = {g: StreamingSearch(g, self.states, self.needs, ceiling) for g in self.orders}
-        least = {graph: search.least_ram() for graph, search in searches.items()}
-        for step in (*_STEPS_TO_LEAST_RAM, 1.0):
-            for graph, search in searches.items():
-                roomy = least[graph] if limit is None else max(limit, least[graph])
-                if step == 1.0 or roomy > least[graph]:
-                    goal = round(roomy - step * (roomy - least[graph]))
-                    yield self.lay_out(graph, search.fastest_within(goal))
+    def layer_by_layer(self) -> Schedule:
+        """The fastest kernels, but for those whose scratch buys next to nothing."""
+        found = []
+        for search in self._searches(None):
+            fastest, least = search.fastest_within(math.inf), search.fastest_within(0).peak
+            found.append(self._arranged(search.graph, fastest))
+            for proposal in self._descent(search, fastest.peak - 1, least):
+                best = _best(found, _FOR_SPEED)
+                hope = _cost(least, proposal.cycles, _FOR_SPEED)
+                if proposal == fastest or hope >= _cost(best.size, best.cycles, _FOR_SPEED):
+                    break
+                found.append(self._arranged(search.graph, proposal))
+        return _best(found, _FOR_SPEED)
+
+    def small(self, fast: Schedule) -> list[Schedule]:
+        """The least RAM, and the plans near it that are so much faster that they may be better."""
+        found = [fast]
+        for search in self._searches(fast.size):
+            least = search.fastest_within(0)
+            roomy = least.peak * ((1 + least.cycles) / (1 + fast.cycles)) ** _FOR_RAM
+            proposals = self._descent(search, min(round(roomy), fast.size), least.peak)
+            found += (self._arranged(search.graph, proposal) for proposal in proposals)
+        return [schedule for schedule in found if schedule.size <= fast.size]
+
+    def within(self, limit: int, fast: Schedule) -> list[Schedule]:
+        """The fastest plans that meet the limit; or, if there are none, the smallest."""
+        found = []
+        for search in self._searches(fast.size):
+            least = search.fastest_within(0).peak
+            plans = (self._arranged(search.graph, p) for p in self._descent(search, limit, least))
+            if fitting := next((plan for plan in plans if plan.size <= limit), None):
+                found.append(fitting)
+        return found or self.small(fast)
+
+
+def _fastest_fitting(schedules: Iterable[Schedule], limit: int) -> Schedule | None:
+    fitting = (schedule for schedule in schedules if schedule.size <= limit)
+    return min(fitting, key=lambda schedule: schedule.cycles, default=None)
 
 
 def _layers_at_peak(plan: Plan) -> str:
@@ -77,27 +150,46 @@ def _layers_at_peak(plan: Plan) -> str:
     return f"layer '{first}'" if len(nodes) == 1 else f"the streamed layers '{first}' to '{last}'"
 
 
+def _within_limit(planner: _Planner, fast: Schedule, limit: int) -> Schedule:
+    found = planner.within(limit, fast)
+    if best := _fastest_fitting(found, limit):
+        return best
+    least = _best(found, 0).plan
+    raise InputError(
+        f"--ram-limit {limit} cannot be met: the least RAM that this model can run in is "
+        f"{least.size} bytes, with its peak at {_layers_at_peak(least)}. Raise the limit to "
+        "that, quantize to int8, or use a smaller input."
+    )
+
+
+def _fitted_to_chip(planner: _Planner, fast: Schedule) -> Schedule:
+    """A model that no plan can fit stays fast: it is bound for PSRAM or another chip."""
+    room = arena_room(fast.work, planner.offers.target, planner.offers.placement)
+    if room is None or fast.size <= room.beside_idf:
+        return fast
+    found = planner.within(room.beside_idf, fast)
+    smallest = _best(found, _FOR_RAM)
+    return _fastest_fitting(found, room.beside_idf) or (
+        smallest if smallest.size <= room.at_most else fast
+    )
+
+
 def plan_memory(
     graph: Graph,
     states: Sequence[State],
-    needs: NeedsOf,
+    offers: Offers,
     least_ram: bool = False,
     limit: int | None = None,
-) -> Plan:
-    """The fastest plan within `limit`, or with `least_ram` the smallest."""
-    planner = _Planner(graph, states, needs)
-    best = planner.layer_by_layer()
-    if least_ram or (limit is not None and best.size > limit):
-        for plan in planner.streamed(best.size, None if least_ram else limit):
-            best = min(best, plan, key=_size)
-            if not least_ram and limit is not None and best.size <= limit:
-                break
+) -> Schedule:
+    """The fastest plan within `limit` or else the chip's RAM; with `least_ram`, the smallest."""
+    planner = _Planner(graph, states, offers)
+    best = fast = planner.layer_by_layer()
+    if least_ram:
+        best = _best(planner.small(fast), _FOR_RAM)
+    elif limit is None:
+        best = _fitted_to_chip(planner, fast)
     if limit is not None and best.size > limit:
-        raise InputError(
-            f"--ram-limit {limit} cannot be met: the least RAM that this model can run in is "
-            f"{best.size} bytes, with its peak at {_layers_at_peak(best)}. Raise the limit to "
-            "that, quantize to int8, or use a smaller input."
-        )
+        best = _within_limit(planner, fast, limit)
     require(
         best.size <= MOST_ARENA_BYTES,
         f"the model needs {best.size:,} bytes of RAM, over the limit of {MOST_ARENA_BYTES:,}",

@@ -6,28 +6,24 @@ from typing import NamedTuple
 
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.model import State
-from onnx2mcu.ir.plan import ARENA_ALIGN, Call, Extent, NeedsOf, Place, Plan, Stage
+from onnx2mcu.ir.plan import ARENA_ALIGN, Call, Extent, Needs, Place, Plan, Stage
 from onnx2mcu.ir.rows import accumulates, height, row_bytes, work_rows
 from onnx2mcu.schedule.memory.calls import (
     cut_at_wraps,
     interleave,
     ring_of,
-    step_of,
     unsafe_distances,
 )
-from onnx2mcu.schedule.memory.placement import Buffer, arena_size, place
+from onnx2mcu.schedule.memory.placement import Buffer, Offsets, arena_align, arena_size, place
 from onnx2mcu.schedule.memory.storage import Storage
+from onnx2mcu.schedule.offers import Offer
 
 
 class Group(NamedTuple):
     """Consecutive nodes that make one stage. If there are several, they are streamed."""
 
     nodes: tuple[Node, ...]
-    most_rows: int = 1
-
-
-def streamed_step(node: Node, most_rows: int, needs: NeedsOf) -> int:
-    return step_of(node, min(most_rows, needs(node, work_rows(node)).rows))
+    offers: tuple[Offer, ...]
 
 
 @dataclass
@@ -35,11 +31,12 @@ class _Draft:
     """A stage whose calls may still depend on where its tensors land."""
 
     most_rows: dict[Node, int]
+    needs: dict[Node, Needs]
     calls: list[Call] = field(default_factory=list)
     overlap: tuple[Tensor, Tensor] | None = None
 
 
-class _Layout:
+class _Arrangement:
     def __init__(
         self, graph: Graph, states: Sequence[State], groups: Sequence[Group], views: bool
     ) -> None:
@@ -47,33 +44,41 @@ class _Layout:
         held = {graph.inputs[state.input] for state in states}
         last_use = {x: i for i, group in enumerate(groups) for n in group.nodes for x in n.inputs}
         last_use |= dict.fromkeys([*graph.outputs, *held], len(groups))
-        self.storage = Storage(last_use, views)
+        needs = {
+            node: offer.kernel.needs
+            for group in groups
+            for node, offer in zip(group.nodes, group.offers, strict=True)
+        }
+        self.storage = Storage(last_use, needs, views)
         for tensor in graph.inputs:
             self.storage.allocate(tensor, -1, "state" if tensor in held else "input")
         self.drafts: list[_Draft] = []
         self.rings: dict[Tensor, int] = {}
-        self.scratch: dict[Node, Buffer] = {}
+        self.scratch: dict[tuple[Node, int], Buffer] = {}
+        for group in groups:
+            if len(group.nodes) == 1:
+                self._add_layer(group.nodes[0], group.offers[0].step, needs[group.nodes[0]])
+            else:
+                self._add_stream(group, {node: needs[node] for node in group.nodes})
 
-    def add_layer(self, node: Node, needs: NeedsOf) -> None:
-        stage, rows = len(self.drafts), work_rows(node)
-        self.drafts.append(draft := _Draft({node: rows}))
+    def _add_layer(self, node: Node, step: int, needs: Needs) -> None:
+        stage = len(self.drafts)
+        self.drafts.append(draft := _Draft({node: work_rows(node)}, {node: needs}))
         if self.storage.try_view(node, stage):
             return
         if not self.storage.try_in_place(node, stage):
             for tensor in node.outputs:
                 self.storage.allocate(tensor, stage)
-        scratch, step = needs(node, rows)[:2]
-        draft.calls = interleave({node: step_of(node, step)}, node.outputs)
-        self._add_scratch(node, scratch, -1)
+        draft.calls = interleave({node: step}, node.outputs)
 
-    def add_stream(self, group: Group, needs: NeedsOf) -> None:
+    def _add_stream(self, group: Group, needs: dict[Node, Needs]) -> None:
         stage = len(self.drafts)
-        steps = {node: streamed_step(node, group.most_rows, needs) for node in group.nodes}
+        steps = {node: offer.step for node, offer in zip(group.nodes, group.offers, strict=True)}
         kept = {
             n.output for n in steps if self.storage.last_use[n.output] > stage or accumulates(n)
         }
         calls = interleave(steps, kept)
-        self.drafts.append(_Draft(steps, calls))
+        self.drafts.append(_Draft(steps, needs, calls))
         for node, step in steps.items():
             buffer = self.storage.allocate(node.output, stage)
             if node.output not in kept:
@@ -81,13 +86,17 @@ class _Layout:
                 if rows < height(node.output):
                     self.rings[node.output] = rows
                     buffer.kind, buffer.size = "ring", rows * row_bytes(node.output)
-            busy = sum(1 << index for index, call in enumerate(calls) if call.node is node)
-            self._add_scratch(node, needs(node, step).scratch, busy)
 
-    def _add_scratch(self, node: Node, size: int, busy: int) -> None:
-        if size:
-            stage = len(self.drafts) - 1
-            self.scratch[node] = Buffer(node, "scratch", size, ARENA_ALIGN, stage, stage, busy)
+    def add_scratch(self) -> None:
+        """A buffer for each layer on each core that calls it."""
+        for stage, draft in enumerate(self.drafts):
+            for index, (node, _, _, core) in enumerate(draft.calls):
+                if (needs := draft.needs[node]).scratch:
+                    align = max(ARENA_ALIGN, needs.align)
+                    unused = Buffer(
+                        node, "scratch", needs.scratch, align, stage, stage, 0, needs.overread
+                    )
+                    self.scratch.setdefault((node, core), unused).busy |= 1 << index
 
     def _alone_in_their_buffers(self, tensors: Sequence[Tensor]) -> dict[Tensor, Buffer]:
         found = {x: self.storage.where[x][0] for x in tensors if x in self.storage.where}
@@ -117,25 +126,27 @@ class _Layout:
             found[used[x], used[y]] = low + shift, high + shift
         return found
 
-    def _stage(self, draft: _Draft, places: dict[Tensor, Place]) -> Stage:
+    def _calls(self, draft: _Draft, places: dict[Tensor, Place]) -> tuple[Call, ...]:
         nodes, calls = tuple(draft.most_rows), draft.calls
         if len(nodes) > 1:
-            return Stage(nodes, tuple(cut_at_wraps(calls, self.rings)), draft.most_rows)
-        whole = (Call(nodes[0], 0, work_rows(nodes[0])),) if calls else ()
+            return tuple(cut_at_wraps(calls, self.rings))
         if draft.overlap:
             x, y = draft.overlap
             distance = places[y].offset - places[x].offset
             if -y.nbytes < distance < x.nbytes:
                 low, high = unsafe_distances(calls, x, y)
                 backward = low < distance < high
-                return Stage(nodes, tuple(calls[::-1] if backward else calls), draft.most_rows)
-        return Stage(nodes, whole, draft.most_rows)
+                return tuple(calls[::-1] if backward else calls)
+        return (Call(nodes[0], 0, work_rows(nodes[0])),) if calls else ()
 
-    def finish(self) -> Plan:
+    def offsets(self) -> Offsets:
         overlaps = {}
         for stage in range(len(self.drafts)):
             overlaps.update(self._overlaps(stage))
-        offsets = place([*self.storage.members, *self.scratch.values()], overlaps)
+        return place([*self.storage.members, *self.scratch.values()], overlaps)
+
+    def plan(self) -> Plan:
+        offsets = self.offsets()
         places = {tensor: Place(0) for tensor in self.graph.outputs if not tensor.size}
         for tensor, (buffer, offset) in self.storage.where.items():
             places[tensor] = Place(offsets[buffer] + offset, self.rings.get(tensor))
@@ -144,24 +155,27 @@ class _Layout:
         return Plan(
             self.graph,
             self.states,
-            tuple(self._stage(draft, places) for draft in self.drafts),
+            tuple(
+                Stage(tuple(d.needs), self._calls(d, places), d.most_rows, d.needs)
+                for d in self.drafts
+            ),
             places,
-            {node: offsets[buffer] for node, buffer in self.scratch.items()},
+            {user: offsets[buffer] for user, buffer in self.scratch.items()},
             arena_size(offsets),
+            arena_align(offsets),
             tuple(
                 Extent(b.owner, b.kind, at, b.size, b.first, b.last) for b, at in offsets.items()
             ),
         )
 
 
-def lay_out(
-    graph: Graph, states: Sequence[State], groups: Sequence[Group], needs: NeedsOf, views: bool
-) -> Plan:
+def arrange(graph: Graph, states: Sequence[State], groups: Sequence[Group], views: bool) -> Plan:
     """`views` lets Slice and Concat share their inputs' bytes, which lengthens lifetimes."""
-    layout = _Layout(graph, states, groups, views)
-    for group in groups:
-        if len(group.nodes) == 1:
-            layout.add_layer(group.nodes[0], needs)
-        else:
-            layout.add_stream(group, needs)
-    return layout.finish()
+    arrangement = _Arrangement(graph, states, groups, views)
+    arrangement.add_scratch()
+    return arrangement.plan()
+
+
+def tensor_bytes(graph: Graph, group: Group) -> int:
+    """The arena of a graph that is one stage, without its scratch."""
+    return arena_size(_Arrangement(graph, (), [group], views=True).offsets())

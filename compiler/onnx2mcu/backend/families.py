@@ -1,0 +1,21 @@
+"""The kernel families, by the names that targets give them."""
+
+from collections.abc import Iterator, Mapping
+
+from onnx2mcu.backend import plain
+from onnx2mcu.backend.isa import mac16, riscv, scalar, smlad
+from onnx2mcu.backend.kernel import Family, Kernel, Request
+
+FAMILIES: Mapping[str, Family] = {
+    "mac16": mac16.candidates,
+    "riscv": riscv.candidates,
+    "smlad": smlad.candidates,
+    "scalar": scalar.candidates,
+}
+
+
+def candidates(request: Request) -> Iterator[Kernel]:
+    """Those of all the target's families. The plain loops see to it that there is always one."""
+    for name in request.target.kernels:
+        yield from FAMILIES[name](request)
+    yield from plain.candidates(request)

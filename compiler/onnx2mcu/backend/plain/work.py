@@ -1,0 +1,73 @@
+"""The Work of plain C, as compilers translate it. Plain kernels build theirs from these parts."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from onnx2mcu.ir.expr import Expr, walk
+from onnx2mcu.ir.types import FLOAT, Array, DType
+from onnx2mcu.targets import Target, Work
+
+_INSTRUCTION_BYTES = 3
+_SOFT_FLOAT = 85
+"""Instructions in a library call for one sum or product, on a core with no FPU."""
+_INTEGER_STEPS = {
+    "literal": 0, "cast": 0.5, "lookup": 2, "where": 2, "min": 1.5, "max": 1.5, "abs": 3,
+    "sign": 3, "div": 4, "mod": 8, "fmod": 4, "pow": 40, "isqrt": 100, "bit_length": 15,
+}  # fmt: skip
+_ONE_FLOAT_STEP = frozenset(
+    ("add", "sub", "mul", "min", "max", "cast", "equal", "less", "less_equal", "sign")
+)
+_MOVES_BITS = frozenset(("literal", "arg", "lookup", "where", "neg", "abs"))
+
+
+def straight(instructions: float, loads: float = 0) -> Work:
+    """Code with no loop in it."""
+    return Work(instructions, loads, code_bytes=round(_INSTRUCTION_BYTES * instructions))
+
+
+def loops(sizes: Iterable[int], body: Work) -> Work:
+    """`sizes` are the turns of each loop, outermost first."""
+    for turns in reversed(list(sizes)):
+        if turns != 1:
+            body = straight(3) + turns * (body + replace(straight(2), branches=1))
+    return body
+
+
+def reading(constants: Iterable[Array]) -> Work:
+    return Work(flash_bytes=sum(array.nbytes for array in constants))
+
+
+def arithmetic(count: float, dtype: DType, target: Target) -> Work:
+    """So many sums, products or comparisons."""
+    if dtype == FLOAT and not target.core.has_fpu:
+        return replace(straight(4 * count), instructions=_SOFT_FLOAT * count, branches=4 * count)
+    return straight(count * (3 if dtype.itemsize == 8 else 1))
+
+
+def library_call(target: Target) -> Work:
+    """A function such as expf."""
+    return straight(4) + replace(arithmetic(20, FLOAT, target), code_bytes=0)
+
+
+def _step(expr: Expr, target: Target) -> Work:
+    taken = expr.args[-1].dtype if expr.args else expr.dtype
+    if FLOAT in (taken, expr.dtype) and expr.function not in _MOVES_BITS:
+        if expr.function == "div":
+            return arithmetic(2, FLOAT, target)
+        is_simple = expr.function in _ONE_FLOAT_STEP
+        return arithmetic(1, FLOAT, target) if is_simple else library_call(target)
+    if expr.function == "arg":
+        return straight(2, loads=1)
+    instructions = _INTEGER_STEPS.get(expr.function, 1) * (3 if taken.itemsize == 8 else 1)
+    return replace(straight(min(instructions, 12)), instructions=instructions)
+
+
+def evaluation(root: Expr, target: Target) -> Work:
+    """Loading the args and working out the expression, once."""
+    tables = reading(expr.value for expr in walk(root) if expr.function == "lookup")
+    return sum((_step(expr, target) for expr in walk(root)), tables)
+
+
+def expression_work(root: Expr, count: int, target: Target) -> Work:
+    """A loop that stores the expression's value for so many positions."""
+    return straight(8) + loops([count], evaluation(root, target) + straight(1))

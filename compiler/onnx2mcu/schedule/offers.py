@@ -1,0 +1,121 @@
+"""The ways to run a layer that are worth a look, each with its price in cycles."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from onnx2mcu.backend import families
+from onnx2mcu.backend.kernel import Family, Kernel, Request
+from onnx2mcu.backend.plain import expression_work
+from onnx2mcu.ir.graph import Node
+from onnx2mcu.ir.ops import FusedConv, Reshape
+from onnx2mcu.ir.rows import window_of, work_rows
+from onnx2mcu.targets import Placement, Target, Work, cycles, traffic
+
+_MOST_CALLS = 256
+"""For each layer: a streamed group's calls are a table in flash."""
+_CALL = Work(instructions=30, loads=8, branches=3)
+"""Into a layer's function and out again."""
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """A kernel, called for so many rows at a time."""
+
+    kernel: Kernel
+    step: int
+    work: Work
+    """The kernel's, with all that the backend puts around it."""
+    cycles: float
+    crowded_cycles: float
+    """When other layers push its constants out of the cache between its calls."""
+
+    @property
+    def scratch(self) -> int:
+        return self.kernel.needs.scratch
+
+
+Menu = Sequence[Offer]
+"""Offers of one step, fastest first. Each needs less scratch than the one before."""
+
+
+def _menu(offers: Iterable[Offer]) -> Menu:
+    menu: list[Offer] = []
+    for offer in sorted(offers, key=lambda offer: (offer.cycles, offer.scratch)):
+        if not menu or offer.scratch < menu[-1].scratch:
+            menu.append(offer)
+    return menu
+
+
+def _step(node: Node, wanted: int) -> int:
+    rows = work_rows(node)
+    return min(max(wanted, -(-rows // _MOST_CALLS)), rows)
+
+
+def _suits(kernel: Kernel, request: Request) -> bool:
+    multiple = kernel.needs.channel_multiple
+    return multiple == 1 or not (request.x.shape[-1] % multiple or request.y.shape[-1] % multiple)
+
+
+class Offers:
+    """The planner asks about a node many times, so each answer is worked out once."""
+
+    def __init__(
+        self, target: Target, placement: Placement, family: Family = families.candidates
+    ) -> None:
+        self.target, self.placement, self.family = target, placement, family
+        self._alone: dict[Node, list[Menu]] = {}
+        self._streamed: dict[tuple[Node, int], Menu] = {}
+
+    def alone(self, node: Node) -> list[Menu]:
+        """For a layer that is a stage of its own. The fastest menu is the first.
+
+        A shorter step lets the output reach further into the input.
+        """
+        if node not in self._alone:
+            self.provide(node, self._kernels(node, work_rows(node)))
+        return self._alone[node]
+
+    def provide(self, node: Node, kernels: Iterable[Kernel]) -> None:
+        by_step: dict[int, list[Offer]] = {}
+        for kernel in kernels:
+            for offer in self._steps_of(node, kernel):
+                by_step.setdefault(offer.step, []).append(offer)
+        menus = map(_menu, by_step.values())
+        self._alone[node] = sorted(menus, key=lambda menu: menu[0].cycles)
+
+    def streamed(self, node: Node, most_rows: int) -> Menu:
+        """For a layer that takes turns with others. No turn is longer than full speed needs."""
+        step = _step(node, min(most_rows, self.alone(node)[0][0].kernel.needs.rows))
+        if (node, step) not in self._streamed:
+            offers = (self._offer(node, kernel, step) for kernel in self._kernels(node, step))
+            self._streamed[node, step] = _menu(offers)
+        return self._streamed[node, step]
+
+    def _steps_of(self, node: Node, kernel: Kernel) -> list[Offer]:
+        """Its least step at full speed; and one call for all, if that spares the cache."""
+        short = self._offer(node, kernel, _step(node, kernel.needs.rows))
+        whole = self._offer(node, kernel, work_rows(node))
+        drawn = [traffic(offer.work, self.target, self.placement) for offer in (short, whole)]
+        return [short, whole] if drawn[1] < drawn[0] else [short]
+
+    def _kernels(self, node: Node, rows: int) -> list[Kernel]:
+        op, inputs = node.op, node.inputs
+        if isinstance(op, Reshape):
+            return [Kernel("view", work=Work())]
+        if isinstance(op, FusedConv):
+            op, inputs = op.conv, inputs[:1]
+        if window_of(node) and work_rows(node) == 1:
+            rows = node.output.shape[1]  # Each image of a batch is one call.
+        request = Request(op, inputs, node.outputs, self.target, rows)
+        return [kernel for kernel in self.family(request) if _suits(kernel, request)]
+
+    def _offer(self, node: Node, kernel: Kernel, step: int) -> Offer:
+        images = node.output.shape[0] if window_of(node) else 1
+        calls = -(-work_rows(node) // step)
+        work = replace(images * kernel.work, sweeps=images * max(kernel.work.sweeps, calls))
+        if isinstance(node.op, FusedConv):
+            work += expression_work(node.op.expr, node.output.size, self.target)
+        work += calls * _CALL
+        crowded = replace(work, evictions=calls - 1)
+        prices = (cycles(each, self.target, self.placement) for each in (work, crowded))
+        return Offer(kernel, step, work, *prices)
