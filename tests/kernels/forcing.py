@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from onnx2mcu.backend.selection import FAMILIES
+from onnx2mcu.backend.families import FAMILIES
 from onnx2mcu.targets import Work
 
 
