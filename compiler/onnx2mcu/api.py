@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from onnx2mcu import frontend
 from onnx2mcu.data import Dataset, ImageOptions, load_samples
+from onnx2mcu.data.missing import looks_for_nan
 from onnx2mcu.errors import require
 from onnx2mcu.firmware import Project, make_vectors, write_project
 from onnx2mcu.folder.manifest import Manifest
@@ -61,7 +62,10 @@ def inspect(
 def _test_samples(folder: Folder, path: Path, images: ImageOptions, progress: Progress) -> Dataset:
     ports = [folder.model.inputs[index] for index in folder.model.public_inputs]
     columns = folder.manifest["record"]["columns"] if "record" in folder.manifest else ()
-    return load_samples(path, ports, images, column_names=columns, progress=progress)
+    missing = looks_for_nan(folder.model.graph)
+    return load_samples(
+        path, ports, images, column_names=columns, missing_values=missing, progress=progress
+    )
 
 
 def verify(

@@ -165,3 +165,18 @@ def test_a_recompile_says_which_options_differ_and_keeps_that_out_of_the_folder(
     assert notices[-1].endswith(": --target cortex-m4 (was portable); --std 1 (was 255).")
     assert manifest_of(out)["notices"] == notices[:-1]
     assert onnx2mcu.compile(model, out, Options(target="cortex-m4"))["notices"] == notices[:-1]
+
+
+def test_missing_values_reach_only_a_model_that_looks_for_them(tmp_path):
+    g = OnnxGraph()
+    x = g.input(1, 3)
+    filling = g.save(tmp_path / "net.onnx", g.Where(g.IsNaN(x), 20.0, x))
+    onnx2mcu.compile(filling, tmp_path / "filling")
+    (data := tmp_path / "test.csv").write_text("a,b,c\n1.5,,3\n4,5,NA\n7,8,\n1,2,3\n")
+    result = onnx2mcu.verify(tmp_path / "filling", data)
+    assert result.passed and result.samples == 4 and result.accuracy.outputs[0].max_error == 0
+    assert (result.inputs[0].least, result.inputs[0].most) == (1, 8)
+    g = OnnxGraph()
+    onnx2mcu.compile(g.save(tmp_path / "net.onnx", g.Relu(g.input(1, 3))), tmp_path / "plain")
+    with pytest.raises(InputError, match="line 2, column 2: there is no value"):
+        onnx2mcu.verify(tmp_path / "plain", data)

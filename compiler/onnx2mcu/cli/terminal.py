@@ -84,7 +84,7 @@ def progress_bar(work: str) -> Iterator[Progress]:
         disable=not console.is_terminal,
     ) as bar:
         bar.add_task(work, total=None)
-        line = bar.add_task("", visible=False, start=False)
+        line = bar.add_task("", visible=False)
 
         def report(task: str, done: int, total: int) -> None:
             bar.update(line, description=task, completed=done, total=total, visible=done < total)

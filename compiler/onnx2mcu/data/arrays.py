@@ -154,7 +154,7 @@ def add_labels(found: Found, stream: IO[bytes]) -> None:
 
 
 def read_npy(path: Path, wanted: Wanted) -> Found:
-    column = Column(wanted.only(f"{path}: an .npy file"))
+    column = wanted.column(wanted.only(f"{path}: an .npy file"))
     with path.open("rb") as stream:
         _append(column, stream, str(path), wanted.advance)
     return Found([column], notices=_order_notices(column.port))
@@ -173,7 +173,7 @@ def read_npz(path: Path, wanted: Wanted) -> Found:
         )
         if set(members) - {LABELS} == {"arr_0"} and len(wanted.required) == 1:
             members[wanted.required[0].name] = members.pop("arr_0")  # From savez(file, samples).
-        found = Found([Column(port) for port in wanted.among(list(members), str(path))])
+        found = Found([wanted.column(port) for port in wanted.among(list(members), str(path))])
         for column in found.columns:
             with archive.open(members.pop(column.port.name)) as stream:
                 _append(column, stream, f"{path}[{quoted(column.port.name)}]", wanted.advance)

@@ -35,7 +35,9 @@ _PLAIN = str.maketrans(
 )
 _NUMBER = re.compile(r"[-+]?(\d+([.,' ]\d{3})*([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _WORDS = {"true": "1", "false": "0"}
-_GAPS = {"nan", "-nan", "inf", "-inf", "+inf", "na", "n/a", "#n/a", "null", "none", "?"}
+_GAPS = {"nan", "-nan", "na", "n/a", "#n/a", "null", "none", "?"}
+_INFINITIES = {"inf", "-inf", "+inf"}
+_STAND_INS = {*_WORDS, *_GAPS, *_INFINITIES}
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{group}' ]\d{{3}})+([{mark}]\d*)?")
     for mark, group in (".,", ",.")
@@ -50,7 +52,11 @@ class Row(NamedTuple):
 
 def is_value(cell: str) -> bool:
     """A number, or a word that stands in the place of one."""
-    return bool(_NUMBER.fullmatch(cell)) or cell.lower() in _WORDS or cell.lower() in _GAPS
+    return bool(_NUMBER.fullmatch(cell)) or cell.lower() in _STAND_INS
+
+
+def is_gap(cell: str) -> bool:
+    return not cell or cell.lower() in _GAPS
 
 
 @dataclass(frozen=True)

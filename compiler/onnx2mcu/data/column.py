@@ -24,8 +24,10 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 
 class Column:
-    def __init__(self, port: Port) -> None:
+    def __init__(self, port: Port, may_miss: bool) -> None:
         self.port = port
+        self.may_miss = may_miss and port.dtype.kind == "f"
+        """Whether NaN may stand for a missing value."""
         self.count = 0
         self.least, self.most = math.inf, -math.inf
         self.samples_differ = False
@@ -35,14 +37,14 @@ class Column:
 
     def append(self, block: Array, where: str) -> None:
         """Adds samples along the first axis, each with its values in the port's order."""
-        rows = _cast(block.reshape(len(block), math.prod(self.port.shape)), self.port, where)
+        rows = _cast(block.reshape(len(block), math.prod(self.port.shape)), self, where)
         self._file.seek(self.count * rows[0].nbytes)
         self._file.write(rows.tobytes())
         self.hash.update(rows.tobytes())
         self.count += len(rows)
         if rows.size:
-            self.least = min(self.least, float(rows.min()))
-            self.most = max(self.most, float(rows.max()))
+            self.least = min(self.least, float(np.fmin.reduce(rows, None)))
+            self.most = max(self.most, float(np.fmax.reduce(rows, None)))
             self.samples_differ = self.samples_differ or bool((rows != self.read(0).ravel()).any())
 
     def read(self, index: int) -> Array:
@@ -52,13 +54,17 @@ class Column:
         return np.frombuffer(content, self.port.dtype).reshape(self.port.shape)
 
 
-def _cast(rows: Array, port: Port, where: str) -> Array:
+def _cast(rows: Array, column: Column, where: str) -> Array:
+    port = column.port
     subject = f"{where}: input {quoted(port.name)}"
     require(
         rows.dtype.kind in "biuf",
         f"{subject} is given values of type {rows.dtype.name}. Save real numbers instead.",
     )
-    require(not np.isnan(rows).any(), f"{subject} holds NaN. Remove or repair such samples.")
+    require(
+        column.may_miss or not np.isnan(rows).any(),
+        f"{subject} holds NaN. Remove or repair such samples.",
+    )
     require(not np.isinf(rows).any(), f"{subject} holds infinity. Remove or repair such samples.")
     with np.errstate(all="ignore"):
         cast = rows.astype(port.dtype)

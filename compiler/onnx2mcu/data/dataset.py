@@ -47,16 +47,18 @@ def load_samples(
     optional: Collection[str] = (),
     *,
     column_names: Sequence[str] = (),
+    missing_values: bool = False,
     progress: Progress = silent,
 ) -> Dataset:
     """Reads and checks every sample.
 
     Ports that `optional` names may be absent. A table that has the `column_names` is read by them.
+    With `missing_values`, float inputs take NaN, and a table's empty cells are NaN.
     """
     require(path.exists(), f"{path} does not exist. Give a file or a folder of samples.")
     required = [port for port in ports if port.name not in optional]
     try:
-        found = _read(path, Wanted(ports, required, images, column_names, progress))
+        found = _read(path, Wanted(ports, required, images, column_names, missing_values, progress))
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise InputError(
             f"{path} is damaged ({printable(str(error))}). Save or copy it again."

@@ -81,7 +81,7 @@ def read_files(source: Path, port: Port, wanted: Wanted, skip: Path | None = Non
     require(kinds, f"{source} holds {absent}. For .npz or CSV, name the file.")
     mixed = " and ".join(kind.name for kind in kinds)
     require(len(kinds) == 1, f"{source} holds both {mixed}. Keep one kind.")
-    reader, column, counts = kinds[0].reader(port, wanted), Column(port), []
+    reader, column, counts = kinds[0].reader(port, wanted), wanted.column(port), []
     for done, file in enumerate(files, 1):
         before = column.count
         reader.append(file, column)

@@ -21,7 +21,11 @@ class Wanted:
     images: ImageOptions
     column_names: Sequence[str]
     """Those of the table that the model was calibrated with."""
+    missing_values: bool
     progress: Progress
+
+    def column(self, port: Port) -> Column:
+        return Column(port, self.missing_values)
 
     def advance(self, done: int, total: int) -> None:
         self.progress("Loading samples", done, total)

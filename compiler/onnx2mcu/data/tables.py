@@ -10,8 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx2mcu.data.cells import HEAD_ROWS, Row, TextFile, is_value, number, numbers, open_text
-from onnx2mcu.data.column import Column, listed, quoted
+from onnx2mcu.data.cells import (
+    HEAD_ROWS,
+    Row,
+    TextFile,
+    is_gap,
+    is_value,
+    number,
+    numbers,
+    open_text,
+)
+from onnx2mcu.data.column import listed, quoted
 from onnx2mcu.data.headers import BOOKKEEPING, LABEL_NAMES, by_name, is_header, order_notices
 from onnx2mcu.data.reading import Found, Wanted
 from onnx2mcu.errors import InputError, require
@@ -153,9 +162,13 @@ def _assign(table: _Table, wanted: Wanted, label: int | None) -> tuple[Sequence[
     )
 
 
-def _values(table: _Table, row: Row, positions: Sequence[int], mark: str) -> list[float | None]:
+def _values(
+    table: _Table, row: Row, positions: Sequence[int], mark: str, may_miss: bool
+) -> list[float | None]:
     cells = [_cell(row.cells, position) for position in positions]
     values = numbers(cells, mark)
+    if may_miss:
+        values = [math.nan if is_gap(cell) else x for cell, x in zip(cells, values, strict=True)]
     if None in values:
         index = values.index(None)
         problem = f"{quoted(cells[index])} is not a number" if cells[index] else "there is no value"
@@ -177,7 +190,7 @@ def _read_table(table: _Table, wanted: Wanted) -> Found:
     path, label = table.file.path, _label_position(table, wanted)
     ports, positions = _assign(table, wanted, label)
     names = [table.name(position) for position in positions]
-    found = Found([Column(port) for port in ports])
+    found = Found([wanted.column(port) for port in ports])
     if len(names) > 1 and names != [port.name for port in ports]:
         found.notices = order_notices(names, wanted.column_names, str(path))
     if all(names) and len(ports) == len(wanted.required):
@@ -194,7 +207,7 @@ def _read_table(table: _Table, wanted: Wanted) -> Found:
             all(position in known for position, cell in enumerate(row.cells) if cell),
             f"{where} has more values than the other rows. Repair or remove that row.",
         )
-        values = np.array([_values(table, row, positions, mark)])
+        values = np.array([_values(table, row, positions, mark, wanted.missing_values)])
         for column, part in zip(found.columns, np.split(values, ends[:-1], axis=1), strict=True):
             column.append(part, where)
         if label is not None:
