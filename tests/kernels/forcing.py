@@ -2,22 +2,23 @@
 
 import random
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 from unittest.mock import patch
 
-from onnx2mcu.backend.families import FAMILIES
-from onnx2mcu.targets import Work
+from onnx2mcu.backend import families
+from onnx2mcu.schedule import Offers
 
 
 @contextmanager
 def forced(family, candidates=None, choose=None, seed=0):
     """`choose` takes a layer's candidates and gives one. By default it draws one, by `seed`."""
-    candidates = candidates or FAMILIES[family]
+    candidates = candidates or families.FAMILIES[family]
 
     def only_one(request):
-        if kernels := list(candidates(request)):
+        if family in request.target.kernels and (kernels := list(candidates(request))):
             draw = random.Random(f"{seed} {request.x.shape} {request.y.shape}").choice
-            yield replace((choose or draw)(kernels), work=Work(-1e9))
+            return [(choose or draw)(kernels)]
+        return families.candidates(request)
 
-    with patch.dict(FAMILIES, {family: only_one}):
+    with patch("onnx2mcu.codegen.Offers", partial(Offers, family=only_one)):
         yield
