@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from onnx2mcu.backend.conv.job import Job
+from onnx2mcu.backend.conv.packer import round_up
 from onnx2mcu.backend.index import Index
 from onnx2mcu.targets import Work
 
@@ -22,10 +23,11 @@ _NEAR = 2048
 
 
 def _clear_share(job: Job, neighbours: int = 1) -> float:
-    """Of the runs of so many windows in a row, those that reach no padding."""
-    columns = max(len(job.across.clear_outputs) - neighbours + 1, 0)
-    starts = job.across.outputs - (neighbours - 1) * (job.across.outputs % neighbours == 0)
-    return len(job.down.clear_outputs) * columns / (job.down.outputs * max(starts, 1))
+    """Of the strips of so many pixels, those that lie in one row and reach no padding."""
+    clear, width = job.across.clear_outputs, job.across.outputs
+    step = math.gcd(width, neighbours)
+    starts = range(round_up(clear.start, step), clear.stop - neighbours + 1, step)
+    return len(job.down.clear_outputs) / job.down.outputs * len(starts) * step / width
 
 
 class Staging(ABC):

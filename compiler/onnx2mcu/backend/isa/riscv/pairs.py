@@ -26,8 +26,8 @@ _PIXELS = 4
 _UNROLLS = (4, 3, 2, 5)
 _STEP_INSTRUCTIONS, _TURN_INSTRUCTIONS = 68, 3
 _STAGING = Abreast(lanes=2, value=Work(2.7, loads=1, branches=0.06, code_bytes=300))
-_MOST_SPELLED_VALUES, _TURN_VALUES = 40, 16
-"""Of the staging, for all of its pixels."""
+_MOST_SPELLED_VALUES, _LONG_RUN = 40, 64
+"""Of the staging: the first for all of its pixels, and the second for each."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,11 @@ class _Pairing:
     @staticmethod
     def unroll(sources: list[Source], values: int) -> int:
         """The values of each source that the staging takes in a line."""
-        is_short = values * len(sources) <= _MOST_SPELLED_VALUES
-        return values if is_short else _TURN_VALUES // len(sources)
+        if values * len(sources) <= _MOST_SPELLED_VALUES:
+            return values
+        if len(sources) == _PIXELS:
+            return 4
+        return 16 if values >= _LONG_RUN else 8
 
 
 def _unroll(depth: int) -> int:

@@ -28,7 +28,7 @@ class _Shape(IntEnum):
 class _Frame(IntEnum):
     """The stack holds what only a tile's ends need, and then the caller's registers."""
 
-    PAIRS, SHAPE, OUT, PITCH, CHANNELS_LEFT, SAVED = range(0, 24, 4)
+    PAIRS, SHAPE, OUT, PITCH, LAST_OUT, SAVED = range(0, 24, 4)
 
 
 @dataclass(frozen=True)
@@ -83,33 +83,56 @@ class PairTile(Assembly):
 
     def _function(self) -> None:
         frame = round_up(_Frame.SAVED + 4 * len(self.saved), 16)
-        tile, done = self.label(), self.label()
+        following, tile = self.label(), self.label()
         with self.repeated(0):
             self.emit("addi", "sp", "sp", -frame)
             for index, register in enumerate(self.saved):
                 self._keep(register, _Frame.SAVED + 4 * index)
-            self._load("a5", "a2", _Shape.CHANNELS)
-            for register, offset in zip(("a0", "a2", "a3", "a4"), _Frame, strict=False):
-                self._keep(register, offset)
-            self.emit("addi", "a5", "a5", -CHANNELS)
-            self._keep("a5", _Frame.CHANNELS_LEFT)
+            self._keep_arguments()
+            self.emit("j", f"{tile}f")
+        self.place(following)
+        self._move_on()
         self.place(tile)
         self._start_sums()
         self._multiply()
         self._store_outputs()
-        self._next_tile(tile, done)
-        self.place(done)
+        self._load(self.product, "sp", _Frame.LAST_OUT)
+        self.emit("bne", self.values[0][0], self.product, f"{following}b", taken=1)
         with self.repeated(0):
             for index, register in enumerate(self.saved):
                 self._load(register, "sp", _Frame.SAVED + 4 * index)
             self.emit("addi", "sp", "sp", frame)
             self.emit("ret")
 
+    def _keep_arguments(self) -> None:
+        """And where the last tile's outputs go. `x` is left holding the shape."""
+        shape, out, last, size = "a2", "a3", self.product, self.loops.y.itemsize
+        self._load(last, shape, _Shape.CHANNELS)
+        for register, offset in zip((self.x, shape, out, "a4"), _Frame, strict=False):
+            self._keep(register, offset)
+        self.emit("addi", last, last, -CHANNELS)
+        if size > 1:
+            self.emit("slli", last, last, size // 2)
+        self.emit("add", last, last, out)
+        self._keep(last, _Frame.LAST_OUT)
+        self.emit("mv", self.x, shape)
+
+    def _move_on(self) -> None:
+        self.comment(f"On by {CHANNELS} channels, or by fewer where the last tile overlaps.")
+        last, out, whole = self.product, self.values[0][0], self.label()
+        self.emit("addi", out, out, CHANNELS * self.loops.y.itemsize)
+        self.emit("bgeu", last, out, f"{whole}f", taken=1)
+        with self.repeated(0):
+            self.emit("mv", out, last)
+        self.place(whole)
+        self._keep(out, _Frame.OUT)
+        self.emit("addi", self.w, self.w, _BIAS_BYTES + self.loops.tail_bytes)
+
     def _start_sums(self) -> None:
-        """`end` holds the shape."""
         self.comment("A tile: both sums of a pair start from the bias.")
-        self._load(self.run, self.end, _Shape.START)
-        self._load(self.end, self.end, _Shape.WEIGHT_BYTES)
+        self._load(self.run, self.x, _Shape.START)
+        self._load(self.end, self.x, _Shape.WEIGHT_BYTES)
+        self._load(self.x, "sp", _Frame.PAIRS)
         self.emit("li", self.product, "0x10001")
         self.emit("li", self.half, "0x8000")
         for channel, sums in enumerate(self.sums):
@@ -188,31 +211,6 @@ class PairTile(Assembly):
             with self.repeated(1 - _IN_RANGE):
                 self.emit("mv", value, bound)
             self.place(within)
-
-    def _next_tile(self, tile: int, done: int) -> None:
-        self.comment(f"On by {CHANNELS} channels, or by fewer where the last tile overlaps.")
-        left, out, size, whole = (
-            self.product,
-            self.values[0][0],
-            self.loops.y.itemsize,
-            self.label(),
-        )
-        self._load(left, "sp", _Frame.CHANNELS_LEFT)
-        self.emit("mv", self.end, self.x)
-        self.emit("blez", left, f"{done}f")
-        self.emit("addi", left, left, -CHANNELS)
-        self._keep(left, _Frame.CHANNELS_LEFT)
-        self.emit("bgez", left, f"{whole}f", taken=1)
-        with self.repeated(0):
-            if size > 1:
-                self.emit("slli", left, left, size // 2)
-            self.emit("add", out, out, left)
-        self.place(whole)
-        self.emit("addi", out, out, CHANNELS * size)
-        self._keep(out, _Frame.OUT)
-        self._load(self.x, "sp", _Frame.PAIRS)
-        self.emit("addi", self.w, self.w, _BIAS_BYTES + self.loops.tail_bytes)
-        self.emit("j", f"{tile}b", taken=1)
 
 
 assembled = cache(PairTile)
