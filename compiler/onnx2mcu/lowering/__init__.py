@@ -12,11 +12,11 @@ from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.traits import Effect
 from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.lowering import elementwise, movement, normalize, ranking, softmax, sums  # noqa: F401
-from onnx2mcu.lowering.affine import per_tensor, requantize
 from onnx2mcu.lowering.conv import integer_conv
 from onnx2mcu.lowering.formats import Format, NoIntegerForm
 from onnx2mcu.lowering.forms import FORMS
 from onnx2mcu.lowering.movement import keeps_format, kept_format
+from onnx2mcu.lowering.weighted_sum import per_tensor, requantize
 
 __all__ = [
     "Format", "integer_conv", "keeps_format", "kept_format", "lower", "lower_all", "per_tensor",

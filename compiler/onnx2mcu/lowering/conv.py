@@ -10,11 +10,11 @@ from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.ops import Conv, FusedConv, Pad
 from onnx2mcu.ir.types import INT16, INT32, INT64, Array, DType, Quant, limits
-from onnx2mcu.lowering.affine import per_tensor
 from onnx2mcu.lowering.formats import Format, NoIntegerForm, common
 from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.movement import pad
 from onnx2mcu.lowering.ranged import Ranged, emit
+from onnx2mcu.lowering.weighted_sum import per_tensor
 
 _CONSTANT_RATIO = 2.0**-7
 """A constant channel's ratio: an ordinary shift, with a bias that fits every accumulator."""

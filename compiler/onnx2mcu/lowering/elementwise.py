@@ -10,11 +10,11 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, Array, Shape, limits
-from onnx2mcu.lowering.affine import requantize
 from onnx2mcu.lowering.formats import Format, NoIntegerForm
 from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.ranged import Ranged, emit, numbered
 from onnx2mcu.lowering.translator import Translator
+from onnx2mcu.lowering.weighted_sum import requantize
 
 _LONGEST = 200
 """Steps of an expression. The translator recurses over them."""

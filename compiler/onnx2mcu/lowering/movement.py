@@ -11,9 +11,9 @@ from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.traits import Effect, Kept, Picked, Shifted
 from onnx2mcu.ir.types import FLOAT, INT32, Array, Quant, Shape
-from onnx2mcu.lowering.affine import per_tensor, requantize
 from onnx2mcu.lowering.formats import Format, common
 from onnx2mcu.lowering.forms import integer_form
+from onnx2mcu.lowering.weighted_sum import per_tensor, requantize
 
 _WEIGHT_BITS = 15
 

@@ -7,11 +7,11 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.types import Shape
-from onnx2mcu.lowering.affine import Affine, per_tensor, store
 from onnx2mcu.lowering.formats import Format, NoIntegerForm
 from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.ranged import Ranged, kept, register_for
 from onnx2mcu.lowering.sums import total
+from onnx2mcu.lowering.weighted_sum import WeightedSum, per_tensor, store
 
 _MEAN_BITS = 7
 """Fraction bits of the mean."""
@@ -49,7 +49,7 @@ def normalize(
     most = math.ceil(2 * math.sqrt(count) / unit)
     results = (deviations * factors).known(-most, most)
     shift = max(results.magnitude.bit_length() - _RESULT_BITS, 0)
-    return store(builder, Affine.scaled(results >> shift, unit * 2**shift), x.shape, output)
+    return store(builder, WeightedSum.scaled(results >> shift, unit * 2**shift), x.shape, output)
 
 
 def _sum_of_squares(

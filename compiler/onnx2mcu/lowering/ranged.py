@@ -54,7 +54,7 @@ class Ranged:
     high: int
 
     @staticmethod
-    def of(value: "Operand | Tensor | ex.Expr") -> "Ranged":
+    def of(value: "Integers | Tensor | ex.Expr") -> "Ranged":
         """Arrays hold whole numbers, and become constant tensors unless all are equal."""
         if isinstance(value, Ranged):
             return value
@@ -101,33 +101,33 @@ class Ranged:
     def _corners(self, other: "Ranged") -> list[tuple[int, int]]:
         return [(a, b) for a in (self.low, self.high) for b in (other.low, other.high)]
 
-    def __add__(self, operand: "Operand") -> "Ranged":
+    def __add__(self, operand: "Integers") -> "Ranged":
         other = Ranged.of(operand)
         if self.is_always(0) or other.is_always(0):
             return other if self.is_always(0) else self
         return self._call("add", other, (self.low + other.low, self.high + other.high))
 
-    def __sub__(self, operand: "Operand") -> "Ranged":
+    def __sub__(self, operand: "Integers") -> "Ranged":
         other = Ranged.of(operand)
         if other.is_always(0):
             return self
         return self._call("sub", other, (self.low - other.high, self.high - other.low))
 
-    def __mul__(self, operand: "Operand") -> "Ranged":
+    def __mul__(self, operand: "Integers") -> "Ranged":
         other = Ranged.of(operand)
         if self.is_always(1) or other.is_always(1):
             return other if self.is_always(1) else self
         product = self._call("mul", other, (a * b for a, b in self._corners(other)))
         return product.known(0, product.high) if other is self else product
 
-    def __rshift__(self, operand: "Operand") -> "Ranged":
+    def __rshift__(self, operand: "Integers") -> "Ranged":
         count = Ranged.of(operand)
         assert count.low >= 0 and count.high < 64
         if count.is_always(0):
             return self
         return self._call("shr", count, (a >> b for a, b in self._corners(count)))
 
-    def __lshift__(self, operand: "Operand") -> "Ranged":
+    def __lshift__(self, operand: "Integers") -> "Ranged":
         count = Ranged.of(operand)
         if count.low == count.high:
             return self * (1 << count.low)
@@ -138,12 +138,12 @@ class Ranged:
         mask = (1 << count) - 1
         return self._call("and", Ranged.of(mask), (0, mask))
 
-    def rounded_shift(self, operand: "Operand") -> "Ranged":
+    def rounded_shift(self, operand: "Integers") -> "Ranged":
         """Half up."""
         count = Ranged.of(operand)
         return (self + (Ranged.of(1) << count >> 1)) >> count
 
-    def divided(self, operand: "Operand") -> "Ranged":
+    def divided(self, operand: "Integers") -> "Ranged":
         """Truncates. A division by zero gives zero."""
         other = Ranged.of(operand)
         if other.low <= 0:
@@ -151,22 +151,22 @@ class Ranged:
         quotients = (abs(a) // b * (-1 if a < 0 else 1) for a, b in self._corners(other))
         return self._call("div", other, quotients)
 
-    def at_least(self, operand: "Operand") -> "Ranged":
+    def at_least(self, operand: "Integers") -> "Ranged":
         other = Ranged.of(operand)
         if self.low >= other.high:
             return self
         return self._call("max", other, map(max, self._corners(other)))
 
-    def at_most(self, operand: "Operand") -> "Ranged":
+    def at_most(self, operand: "Integers") -> "Ranged":
         other = Ranged.of(operand)
         if self.high <= other.low:
             return self
         return self._call("min", other, map(min, self._corners(other)))
 
-    def clamp(self, low: "Operand", high: "Operand") -> "Ranged":
+    def clamp(self, low: "Integers", high: "Integers") -> "Ranged":
         return self.at_least(low).at_most(high)
 
-    def compare(self, name: str, operand: "Operand") -> ex.Expr:
+    def compare(self, name: str, operand: "Integers") -> ex.Expr:
         other = Ranged.of(operand)
         dtype = register_for(min(self.low, other.low), max(self.high, other.high))
         return ex.call(name, self.as_type(dtype), other.as_type(dtype))
@@ -195,7 +195,7 @@ class Ranged:
         return Ranged(ex.lookup(other.expr.value, self.as_type(INT32)), other.low, other.high)
 
 
-Operand = Ranged | int | Array
+Integers = Ranged | int | Array
 
 
 def choose(condition: ex.Expr, if_true: Ranged, if_false: Ranged) -> Ranged:

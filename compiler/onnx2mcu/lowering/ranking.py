@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.lowering.affine import per_tensor, requantize
 from onnx2mcu.lowering.formats import Format
 from onnx2mcu.lowering.forms import integer_form
+from onnx2mcu.lowering.weighted_sum import per_tensor, requantize
 
 
 @integer_form(ops.ArgReduce)

@@ -8,12 +8,12 @@ import numpy as np
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.lowering.affine import Affine, per_tensor, store
 from onnx2mcu.lowering.formats import Format
 from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.ranged import Ranged, kept
 from onnx2mcu.lowering.sums import total
 from onnx2mcu.lowering.tables import ROUNDING, WHOLE_TABLE, changing_part, tabulate
+from onnx2mcu.lowering.weighted_sum import WeightedSum, per_tensor, store
 
 _FRACTION_BITS = 16
 """Of a base-2 exponent, and of a logarithm's mantissa."""
@@ -37,13 +37,13 @@ def softmax(builder: Builder, op: ops.Softmax, inputs: Sequence[Tensor], output:
     sums = sums.known(one, sums.high)
     if op.log:
         _, logs = kept(builder, _log2(sums), top.shape)
-        value = Affine.scaled(below, -scale) + Affine.constant(math.log(one))
+        value = WeightedSum.scaled(below, -scale) + WeightedSum.constant(math.log(one))
         return store(
-            builder, value - Affine.scaled(logs, math.log(2) / 2**_LOG_BITS), x.shape, output
+            builder, value - WeightedSum.scaled(logs, math.log(2) / 2**_LOG_BITS), x.shape, output
         )
     _, factors = kept(builder, Ranged.of(1 << bits + _SHARE_BITS).divided(sums), top.shape)
     shares = (powers * factors >> bits).known(0, 1 << _SHARE_BITS)
-    return store(builder, Affine.scaled(shares, 2.0**-_SHARE_BITS), x.shape, output)
+    return store(builder, WeightedSum.scaled(shares, 2.0**-_SHARE_BITS), x.shape, output)
 
 
 def _exponential_bits(count: int, output: Format) -> int:
@@ -64,7 +64,7 @@ def _exponentials(below: Ranged, scale: float, one: int) -> Ranged:
     # 2^-t is a table of t's fraction, shifted right by its whole part.
     unit = 1 << _FRACTION_BITS
     last = (one.bit_length() + 2) * unit - 1
-    t = Affine.scaled(below, scale / math.log(2)).rounded(1 / unit, 0, last)
+    t = WeightedSum.scaled(below, scale / math.log(2)).rounded(1 / unit, 0, last)
     values = one * 2.0 ** (-np.arange(unit) / unit)
     mantissa = tabulate(t.low_bits(_FRACTION_BITS), values, ROUNDING + values / 2**17)
     return mantissa.rounded_shift(t >> _FRACTION_BITS).known(0, one)

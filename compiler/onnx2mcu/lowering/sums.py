@@ -11,10 +11,10 @@ from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.types import INT8, INT16, INT32, Array, Quant, limits
-from onnx2mcu.lowering.affine import Affine, per_tensor, requantize, store
 from onnx2mcu.lowering.formats import Format, NoIntegerForm, common
 from onnx2mcu.lowering.forms import integer_form
 from onnx2mcu.lowering.ranged import Ranged, emit, register_for
+from onnx2mcu.lowering.weighted_sum import WeightedSum, per_tensor, requantize, store
 
 _FEWEST_WEIGHT_STEPS = 2047
 """A constant operand of MatMul gives up precision down to this, to keep the sums in 32 bits."""
@@ -46,7 +46,9 @@ def reduce_sum(
     scales = held.scales(x.rank) / (count if op.kind == "mean" else 1)
     sums = total(builder, x, Ranged.of(x), op.axes)
     shape = tuple(1 if axis in op.axes else size for axis, size in enumerate(x.shape))
-    return store(builder, Affine.scaled(sums, scales, count * held.zeros(x.rank)), shape, output)
+    return store(
+        builder, WeightedSum.scaled(sums, scales, count * held.zeros(x.rank)), shape, output
+    )
 
 
 @integer_form(ops.CumSum)
@@ -58,7 +60,7 @@ def cumulative_sum(
     steps = Ranged.of(x) - Format.of(x).zeros(x.rank)
     most = steps.magnitude * x.shape[op.axis]
     sums = builder.add(op, emit(builder, steps.as_type(register_for(-most, most)), x.shape))
-    value = Affine.scaled(Ranged.of(sums).known(-most, most), Format.of(x).scales(x.rank))
+    value = WeightedSum.scaled(Ranged.of(sums).known(-most, most), Format.of(x).scales(x.rank))
     return store(builder, value, x.shape, output)
 
 
@@ -101,7 +103,7 @@ def matmul(builder: Builder, op: ops.MatMul, inputs: Sequence[Tensor], output: F
     sums = builder.add(ops.MatMul(register_for(-most, most), zeros), a, b)
     scales = Format.of(a).scales(rank) * Format.of(b).scales(rank)
     return store(
-        builder, Affine.scaled(Ranged.of(sums).known(-most, most), scales), sums.shape, output
+        builder, WeightedSum.scaled(Ranged.of(sums).known(-most, most), scales), sums.shape, output
     )
 
 

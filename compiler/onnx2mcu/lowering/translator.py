@@ -9,11 +9,11 @@ from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir.builder import constant
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.types import BOOL, FLOAT, Array, limits
-from onnx2mcu.lowering.affine import Affine
 from onnx2mcu.lowering.chains import Chain, chains_in, constants_in
 from onnx2mcu.lowering.formats import Format, NoIntegerForm, common
 from onnx2mcu.lowering.ranged import Ranged, choose, read
 from onnx2mcu.lowering.tables import ROUNDING, WHOLE_TABLE, changing_part, tabulate
+from onnx2mcu.lowering.weighted_sum import WeightedSum
 
 _TABLE_POINTS = 1 << 17
 _SURVEY_POINTS = 4097
@@ -31,7 +31,7 @@ class Translator:
         self._rank = inputs[0].rank
         self._known = constants_in(root, inputs)
         self._chains = chains_in(root, inputs, self._known)
-        self._reals: dict[ex.Expr, Affine] = {}
+        self._reals: dict[ex.Expr, WeightedSum] = {}
         self._plains: dict[ex.Expr, ex.Expr] = {}
         self.rounds_inside = False
         """Set once an intermediate value is rounded, so that the result needs to be measured."""
@@ -120,9 +120,9 @@ class Translator:
 
     # Float values inside the expression.
 
-    def _real(self, expr: ex.Expr) -> Affine:
+    def _real(self, expr: ex.Expr) -> WeightedSum:
         if expr in self._known:
-            return Affine.constant(self._known[expr])
+            return WeightedSum.constant(self._known[expr])
         if expr.function == "arg":
             expr = self._chains[expr].source
         if expr not in self._reals:
@@ -130,7 +130,7 @@ class Translator:
             self._reals[expr] = self._table(chain) if chain.needs_table else self._arithmetic(expr)
         return self._reals[expr]
 
-    def _table(self, chain: Chain) -> Affine:
+    def _table(self, chain: Chain) -> WeightedSum:
         self.rounds_inside = True
         survey = chain.at(np.linspace(*self._extremes(chain), _SURVEY_POINTS))
         largest = float(np.max(np.abs(survey[np.isfinite(survey)]), initial=1e-30))
@@ -141,21 +141,21 @@ class Translator:
         steps = np.clip(results, -largest, largest).clip(max=(2**self._bits - 1) * step) / step
         significant = 8 * self._output.dtype.itemsize + self._bits // 6
         tolerance = ROUNDING + np.abs(steps) / 2**significant
-        return Affine.scaled(tabulate(index, steps, tolerance), step)
+        return WeightedSum.scaled(tabulate(index, steps, tolerance), step)
 
     def _extremes(self, chain: Chain) -> tuple[float, float]:
         low, high = self._real(chain.source).bounds
         return float(np.min(low)), float(np.max(high))
 
-    def _arithmetic(self, expr: ex.Expr) -> Affine:
+    def _arithmetic(self, expr: ex.Expr) -> WeightedSum:
         name, args = expr.function, expr.args
         if name == "arg" and self._inputs[expr.value].quant is not None:
             return self._input(self._inputs[expr.value])
         if name == "cast":
-            return Affine.scaled(Ranged.of(self._plain(args[0])), 1)
+            return WeightedSum.scaled(Ranged.of(self._plain(args[0])), 1)
         if name == "where":
             step, (a, b) = self._on_one_grid(*map(self._real, args[1:]))
-            return Affine.scaled(choose(self._plain(args[0]), a, b), step)
+            return WeightedSum.scaled(choose(self._plain(args[0]), a, b), step)
         match name, [self._real(operand) for operand in args]:
             case "add", [x, y]:
                 return x + y
@@ -171,25 +171,25 @@ class Translator:
                 return self._quotient(x, y)
             case (("min" | "max"), [x, y]):
                 step, (a, b) = self._on_one_grid(x, y)
-                return Affine.scaled(a.at_most(b) if name == "min" else a.at_least(b), step)
+                return WeightedSum.scaled(a.at_most(b) if name == "min" else a.at_least(b), step)
             case "abs", [x]:
                 step, (a,) = self._on_one_grid(x)
-                return Affine.scaled(a.at_least(Ranged.of(0) - a).known(0, a.magnitude), step)
+                return WeightedSum.scaled(a.at_least(Ranged.of(0) - a).known(0, a.magnitude), step)
             case "sign", [x]:
-                return Affine.scaled(self._on_one_grid(x)[1][0].clamp(-1, 1), 1)
+                return WeightedSum.scaled(self._on_one_grid(x)[1][0].clamp(-1, 1), 1)
             case (("floor" | "ceil" | "round"), [x]):
                 self.rounds_inside = True
-                return Affine.scaled(_to_whole(name, x), 1)
+                return WeightedSum.scaled(_to_whole(name, x), 1)
         raise NoIntegerForm
 
-    def _input(self, x: Tensor) -> Affine:
+    def _input(self, x: Tensor) -> WeightedSum:
         held = Format.of(x)
         if held.quant.scale.min() <= self._output.magnitude:
-            return Affine.of(x)
+            return WeightedSum.of(x)
         # The zero point of so coarse a tensor would drown the other terms' offsets in float64.
-        return Affine.scaled(Ranged.of(x) - held.zeros(x.rank), held.scales(x.rank))
+        return WeightedSum.scaled(Ranged.of(x) - held.zeros(x.rank), held.scales(x.rank))
 
-    def _on_one_grid(self, *values: Affine) -> tuple[Array, list[Ranged]]:
+    def _on_one_grid(self, *values: WeightedSum) -> tuple[Array, list[Ranged]]:
         """A step, and each value as a count of it: exactly, if they have few enough bits."""
         varying = [value for value in values if value.terms]
         finest = min((value.finest_weight for value in varying), default=1.0)
@@ -204,14 +204,14 @@ class Translator:
         step = np.asarray(_power_above(largest / 2**self._bits, finest))
         return step, [value.whole(step) for value in values]
 
-    def _product(self, x: Affine, y: Affine) -> Affine:
+    def _product(self, x: WeightedSum, y: WeightedSum) -> WeightedSum:
         if not x.terms or not y.terms:
             return x.times(y.offset) if x.terms else y.times(x.offset)
         x_step, (a,) = self._on_one_grid(x)
         y_step, (b,) = (x_step, (a,)) if y is x else self._on_one_grid(y)
-        return Affine.scaled(a * b, x_step * y_step)
+        return WeightedSum.scaled(a * b, x_step * y_step)
 
-    def _quotient(self, x: Affine, y: Affine) -> Affine:
+    def _quotient(self, x: WeightedSum, y: WeightedSum) -> WeightedSum:
         if not y.terms:
             return x.times(1 / y.offset)
         self.rounds_inside = True
@@ -222,7 +222,7 @@ class Translator:
         dividend = x.whole(step)
         # Counting a zero divisor as one step makes x / 0 large, with the sign of x.
         nonzero = choose(divisor.compare("equal", 0), Ranged.of(1), divisor)
-        return Affine.scaled(dividend.divided(nonzero), step)
+        return WeightedSum.scaled(dividend.divided(nonzero), step)
 
     # Values that were never floats: conditions, and integers that stand for themselves.
 
@@ -252,7 +252,7 @@ class Translator:
         down, up = _to_whole("floor", reals[0]), _to_whole("ceil", reals[0])
         return (down.at_least(0) + up.at_most(0)).clamp(*limits(expr.dtype)).as_type(expr.dtype)
 
-    def _compared_with_zero(self, name: str, value: Affine) -> ex.Expr:
+    def _compared_with_zero(self, name: str, value: WeightedSum) -> ex.Expr:
         if len(value.terms) == 1:
             ((x, weight),) = value.terms.items()
             if np.all(weight != 0):
@@ -267,12 +267,12 @@ class Translator:
         return value.whole(step).compare(name, 0)
 
 
-def _to_whole(name: str, value: Affine) -> Ranged:
+def _to_whole(name: str, value: WeightedSum) -> Ranged:
     """floor, ceil, or round with halves to even."""
     tie = min(_TIE, value.finest_weight / 4)
 
     def nearest(moved_by: float) -> Ranged:
-        return (value + Affine.constant(moved_by)).whole(1, tie / 2)
+        return (value + WeightedSum.constant(moved_by)).whole(1, tie / 2)
 
     if name != "round":
         return nearest(tie - 0.5 if name == "floor" else 0.5 - tie)

@@ -1,11 +1,12 @@
 """Rewrites that keep a graph's result, and make it cheaper to run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from onnx2mcu.ir.graph import Graph
 from onnx2mcu.ir.rewrite import everywhere
 from onnx2mcu.passes.choose_layouts import choose_layouts
+from onnx2mcu.passes.conditions import BARE_CONVS, LAID_OUT, NO_IDLE_COPIES, SHARED, Pass, in_order
 from onnx2mcu.passes.fold_predecessors import fold_predecessors
 from onnx2mcu.passes.fold_successors import fold_successors
 from onnx2mcu.passes.fuse_elementwise import fuse_chains, fuse_clamped_sums, fuse_functions
@@ -19,28 +20,37 @@ from onnx2mcu.passes.trim_recurrences import trim_recurrences
 
 __all__ = ["finish", "prepare", "with_channels_last", "with_states"]
 
-Pass = Callable[[Graph], Graph]
+# A fold looks at a Conv's neighbour, so no copy may stand between them. Rewritten nodes may turn
+# out equal, so most passes spoil SHARED.
+_ADJACENT = (BARE_CONVS, LAID_OUT, NO_IDLE_COPIES)
+_SIMPLIFY = Pass(simplify, ensures=[NO_IDLE_COPIES], spoils=[SHARED])
+_SHARE = Pass(share, ensures=[SHARED])
+_FOLD_SUCCESSORS = Pass(fold_successors, requires=[*_ADJACENT, SHARED], spoils=[SHARED])
 
-PREPARE: Sequence[Pass] = (
-    simplify,
-    choose_layouts,
-    trim_recurrences,
-    simplify,
-    share,
-    fold_successors,
-    partial(fold_predecessors, keep_input_scalers=True),
-    trim_kernels,
-    fuse_functions,
-    fuse_clamped_sums,
+PREPARE = in_order(
+    [BARE_CONVS],
+    _SIMPLIFY,
+    Pass(
+        choose_layouts, requires=[BARE_CONVS], ensures=[LAID_OUT], spoils=[NO_IDLE_COPIES, SHARED]
+    ),
+    Pass(trim_recurrences, requires=[LAID_OUT], spoils=[NO_IDLE_COPIES, SHARED]),
+    _SIMPLIFY,
+    _SHARE,
+    _FOLD_SUCCESSORS,
+    Pass(partial(fold_predecessors, keep_input_scalers=True), requires=_ADJACENT, spoils=[SHARED]),
+    Pass(trim_kernels, requires=[BARE_CONVS], spoils=[SHARED]),
+    Pass(fuse_functions, requires=[LAID_OUT], spoils=[SHARED]),
+    Pass(fuse_clamped_sums, requires=[LAID_OUT], spoils=[SHARED]),
 )
-FINISH: Sequence[Pass] = (
-    simplify,
-    share,
-    fold_successors,
-    partial(fold_predecessors, keep_input_scalers=False),
-    prune_channels,
-    fuse_chains,
-    fuse_residuals,
+FINISH = in_order(
+    [BARE_CONVS, LAID_OUT],
+    _SIMPLIFY,
+    _SHARE,
+    _FOLD_SUCCESSORS,
+    Pass(partial(fold_predecessors, keep_input_scalers=False), requires=_ADJACENT, spoils=[SHARED]),
+    Pass(prune_channels, requires=[BARE_CONVS], spoils=[NO_IDLE_COPIES, SHARED]),
+    Pass(fuse_chains, requires=[LAID_OUT], spoils=[SHARED]),
+    Pass(fuse_residuals, requires=[BARE_CONVS], spoils=[BARE_CONVS, SHARED]),
 )
 
 

@@ -10,7 +10,7 @@ from onnx2mcu.frontend.onnx import ports, protos
 from onnx2mcu.frontend.onnx.files import read_model
 from onnx2mcu.frontend.onnx.fixed_inputs import fix_inputs
 from onnx2mcu.frontend.onnx.lowering import lower_model
-from onnx2mcu.frontend.onnx.walk import Step
+from onnx2mcu.frontend.onnx.walk import RunTimeNode
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Shape
 
@@ -73,7 +73,7 @@ def _port(declared: onnx.ValueInfoProto, port: Port | None) -> InspectedPort:
     return InspectedPort(protos.text(declared.name), ["..."] if dims is None else dims, dtype)
 
 
-def _layer(step: Step) -> InspectedLayer:
+def _layer(step: RunTimeNode) -> InspectedLayer:
     shape, dtype = step.output.type
     parameters = sum(tensor.size for tensor in step.parameters)
     return InspectedLayer(step.name, step.op, list(shape), dtype.name, step.macs, parameters)

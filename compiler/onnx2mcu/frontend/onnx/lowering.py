@@ -11,7 +11,7 @@ from onnx2mcu.frontend.onnx.limits import NEWEST_OPSET
 from onnx2mcu.frontend.onnx.node import TensorList, noticed_type
 from onnx2mcu.frontend.onnx.protos import quoted
 from onnx2mcu.frontend.onnx.scope import Lost, Scope
-from onnx2mcu.frontend.onnx.walk import Step, Walker
+from onnx2mcu.frontend.onnx.walk import RunTimeNode, Walker
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.model import Model, Port
 from onnx2mcu.ir.types import Shape
@@ -23,7 +23,7 @@ class Outcome:
     """None exactly where there are problems."""
     inputs: list[Port | None]
     outputs: list[Port | None]
-    steps: list[Step]
+    steps: list[RunTimeNode]
     problems: list[str]
     notices: list[str]
 

@@ -18,7 +18,7 @@ _FLOATS = {"tensor(float)", "tensor(double)", "tensor(float16)", "tensor(bfloat1
 
 
 @dataclass(frozen=True)
-class _Operand:
+class _Parameter:
     name: str
     variable: str
     """Operands with one type variable must have one type."""
@@ -28,7 +28,7 @@ class _Operand:
 
 @dataclass(frozen=True)
 class _Signature:
-    operands: tuple[_Operand, ...]
+    operands: tuple[_Parameter, ...]
     most_inputs: int
     most_outputs: int
     attributes: frozenset[str]
@@ -61,7 +61,7 @@ def _signature(domain: str, op: str, opset: int) -> _Signature | None:
         )
     single = OpSchema.FormalParameterOption.Single
     operands = tuple(
-        _Operand(formal.name, formal.type_str, frozenset(formal.types), formal.option == single)
+        _Parameter(formal.name, formal.type_str, frozenset(formal.types), formal.option == single)
         for formal in schema.inputs
     )
     return _Signature(operands, schema.max_input, schema.max_output, frozenset(schema.attributes))
@@ -90,7 +90,7 @@ def check_signature(node: OnnxNode, domain: str) -> None:
     _check_types(node, signature.operands)
 
 
-def _check_types(node: OnnxNode, operands: tuple[_Operand, ...]) -> None:
+def _check_types(node: OnnxNode, operands: tuple[_Parameter, ...]) -> None:
     bound: dict[str, DType] = {}
     for position, value in enumerate(node.inputs):
         if not isinstance(value, Tensor):

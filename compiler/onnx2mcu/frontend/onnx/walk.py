@@ -33,7 +33,7 @@ _GENERAL_WAY_OUT = "Replace it with operators from docs/operators.md, or cut it 
 
 
 @dataclass(frozen=True)
-class Step:
+class RunTimeNode:
     """An ONNX node that computes something at run time."""
 
     name: str
@@ -46,7 +46,7 @@ class Step:
 class Walker:
     def __init__(self, functions: structure.Functions) -> None:
         self.builder = OnnxBuilder(Ledger())
-        self.steps: list[Step] = []
+        self.steps: list[RunTimeNode] = []
         self._unknown: dict[tuple[str, str], list[str]] = {}
         """The nodes of each operator that we do not know."""
         self.faults: list[str] = []
@@ -197,7 +197,9 @@ class Walker:
         if added:
             output = next((x for x in results if isinstance(x, Tensor)), added[-1].outputs[0])
             macs = sum(new.macs for new in added)
-            self.steps.append(Step(node.name, node.op, output, macs, frozenset(node.parameters)))
+            self.steps.append(
+                RunTimeNode(node.name, node.op, output, macs, frozenset(node.parameters))
+            )
         return results
 
     def _branch(self, node: OnnxNode, scope: Scope) -> list[Binding]:

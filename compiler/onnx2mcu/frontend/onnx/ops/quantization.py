@@ -18,7 +18,7 @@ from onnx2mcu.ir.types import FLOAT, INT32, UINT8, DType, Quant, limits
 
 
 @dataclass(frozen=True)
-class Grid:
+class ScaleAndZero:
     """A scale and a zero point, shaped to broadcast over their tensor."""
 
     scale: Tensor
@@ -64,18 +64,18 @@ def scale_at(node: OnnxNode, position: int) -> Tensor:
 
 def grid_at(
     node: OnnxNode, position: int, x: Tensor, dtype: DType, axis: int | None = None
-) -> Grid:
+) -> ScaleAndZero:
     """From the scale at `position` and the optional zero point after it."""
     zero = node.optional(position + 1) or constant(0, dtype)
     require(dtype.kind in "iu", f"quantized values must be integers, not {dtype.name}")
     require(zero.dtype == dtype, f"the zero point is {zero.dtype.name}, but must be {dtype.name}")
-    return Grid(
+    return ScaleAndZero(
         spread(node, scale_at(node, position), "the scale", x, axis),
         spread(node, zero, "the zero point", x, axis),
     )
 
 
-def dequantize(builder: OnnxBuilder, x: Tensor, grid: Grid) -> Tensor:
+def dequantize(builder: OnnxBuilder, x: Tensor, grid: ScaleAndZero) -> Tensor:
     quant = grid.quant(x.rank)
     if quant is not None:
         y = builder.add(Dequantize(quant), x)
@@ -90,7 +90,7 @@ def _real(stored: Expr, scale: Expr, zero: Expr) -> Expr:
     return mul(cast(sub(cast(stored, INT32), cast(zero, INT32)), FLOAT), scale)
 
 
-def quantize(builder: OnnxBuilder, x: Tensor, grid: Grid) -> Tensor:
+def quantize(builder: OnnxBuilder, x: Tensor, grid: ScaleAndZero) -> Tensor:
     dtype, quant = grid.zero_point.dtype, grid.quant(x.rank)
     require(dtype.itemsize <= 2, f"it must give integers of 8 or 16 bits, not {dtype.name}")
     if x.data is None and grid.scale.data is not None:
@@ -128,7 +128,7 @@ def _dequantize_linear(node: OnnxNode) -> Tensor:
     return dequantize(node.builder, x, grid_at(node, 1, x, x.dtype, node.integer("axis", 1)))
 
 
-def dynamic_grid(builder: OnnxBuilder, x: Tensor) -> Grid:
+def dynamic_grid(builder: OnnxBuilder, x: Tensor) -> ScaleAndZero:
     """The uint8 grid that spans zero and all the values of `x`."""
     require(x.size and x.dtype == FLOAT, "its input must be floats, and not empty")
     low = builder.reshape(reduce("min", builder, x, range(x.rank)), ())
@@ -142,7 +142,7 @@ def dynamic_grid(builder: OnnxBuilder, x: Tensor) -> Grid:
         return cast(call("round", clamp(sub(0, div(low, scale)), 0, 255)), UINT8)
 
     scale = builder.map(scale_of, low, high)
-    return Grid(scale, builder.map(zero_of, low, scale))
+    return ScaleAndZero(scale, builder.map(zero_of, low, scale))
 
 
 @lowers("DynamicQuantizeLinear")

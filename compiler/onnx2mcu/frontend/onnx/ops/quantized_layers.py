@@ -16,7 +16,7 @@ from onnx2mcu.frontend.onnx.ops.layout import concatenated
 from onnx2mcu.frontend.onnx.ops.pooling import average_pool
 from onnx2mcu.frontend.onnx.ops.products import gemm, matmul, require_filled, swap_last
 from onnx2mcu.frontend.onnx.ops.quantization import (
-    Grid,
+    ScaleAndZero,
     dequantize,
     dynamic_grid,
     grid_at,
@@ -79,7 +79,7 @@ def _real_matrix(node: OnnxNode, position: int, axis: int) -> Tensor:
     scale = _per_line(node, scale_at(node, position + 1), "the scale", x, axis)
     zero = _per_line(node, node.input(position + 2), "the zero point", x, axis)
     require_filled(x)
-    return dequantize(node.builder, x, Grid(scale, zero))
+    return dequantize(node.builder, x, ScaleAndZero(scale, zero))
 
 
 @lowers("QLinearMatMul")
@@ -237,7 +237,7 @@ def _dynamic_quantize_lstm(node: OnnxNode) -> list[Tensor | None]:
         shaped = (
             builder.reshape(part, (part.shape[0], 1, *(part.shape[1:] or [1]))) for part in parts
         )
-        return swap_last(builder, dequantize(builder, stored, Grid(*shaped)))
+        return swap_last(builder, dequantize(builder, stored, ScaleAndZero(*shaped)))
 
     node.notice("its activations stay float32, where ONNX Runtime rounds them to 8 bits")
     return recurrence(node, "LSTM", real(1, 8), real(2, 10))

@@ -19,42 +19,42 @@ _KEPT_FRACTION_BITS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Affine:
+class WeightedSum:
     """offset + sum(weight * integer). Weights and offset broadcast against the tensor."""
 
     terms: dict[Ranged, Array]
     offset: Array
 
     @staticmethod
-    def constant(value: ArrayLike) -> "Affine":
-        return Affine({}, np.asarray(value, np.float64))
+    def constant(value: ArrayLike) -> "WeightedSum":
+        return WeightedSum({}, np.asarray(value, np.float64))
 
     @staticmethod
-    def scaled(integer: Ranged, scale: ArrayLike, zero: ArrayLike = 0) -> "Affine":
+    def scaled(integer: Ranged, scale: ArrayLike, zero: ArrayLike = 0) -> "WeightedSum":
         weight = np.asarray(scale, np.float64)
-        return Affine({integer: weight}, np.asarray(-weight * np.asarray(zero)))
+        return WeightedSum({integer: weight}, np.asarray(-weight * np.asarray(zero)))
 
     @staticmethod
-    def of(x: Tensor) -> "Affine":
+    def of(x: Tensor) -> "WeightedSum":
         """What a quantized tensor stands for."""
         held = Format.of(x)
-        return Affine.scaled(Ranged.of(x), held.scales(x.rank), held.zeros(x.rank))
+        return WeightedSum.scaled(Ranged.of(x), held.scales(x.rank), held.zeros(x.rank))
 
-    def __add__(self, other: "Affine") -> "Affine":
+    def __add__(self, other: "WeightedSum") -> "WeightedSum":
         terms = dict(self.terms)
         for integer, weight in other.terms.items():
             terms[integer] = terms.get(integer, 0) + weight
-        return Affine(terms, self.offset + other.offset)
+        return WeightedSum(terms, self.offset + other.offset)
 
-    def __sub__(self, other: "Affine") -> "Affine":
+    def __sub__(self, other: "WeightedSum") -> "WeightedSum":
         return self + other.times(-1)
 
-    def times(self, factor: ArrayLike) -> "Affine":
+    def times(self, factor: ArrayLike) -> "WeightedSum":
         factors = np.asarray(factor, np.float64)
         if not np.all(np.isfinite(factors)):
             raise NoIntegerForm
         terms = {integer: weight * factors for integer, weight in self.terms.items()}
-        return Affine(terms, self.offset * factors)
+        return WeightedSum(terms, self.offset * factors)
 
     @property
     def bounds(self) -> tuple[Array, Array]:
@@ -106,26 +106,26 @@ class Affine:
 
     def stored(self, output: Format, rank: int, low: ArrayLike, high: ArrayLike) -> Ranged:
         scales = output.scales(rank)
-        return (self + Affine.constant(scales * output.zeros(rank))).rounded(scales, low, high)
+        return (self + WeightedSum.constant(scales * output.zeros(rank))).rounded(scales, low, high)
 
-    def _within_reach_of(self, low: Array, high: Array) -> "Affine":
+    def _within_reach_of(self, low: Array, high: Array) -> "WeightedSum":
         """An offset that saturates whatever is added, such as a mask's -inf, need not be larger."""
-        least, most = Affine(self.terms, np.zeros(())).bounds
+        least, most = WeightedSum(self.terms, np.zeros(())).bounds
         reach = np.min(low - most) - 1, np.max(high - least) + 1
-        return Affine(self.terms, np.clip(self.offset, *reach))
+        return WeightedSum(self.terms, np.clip(self.offset, *reach))
 
-    def _without_giants(self, low: Array, high: Array) -> "Affine":
+    def _without_giants(self, low: Array, high: Array) -> "WeightedSum":
         """Of a term that saturates the sum unless it is zero, as a mask does, the sign will do."""
         for x, weight in self.terms.items():
-            rest = Affine({y: w for y, w in self.terms.items() if y is not x}, self.offset)
+            rest = WeightedSum({y: w for y, w in self.terms.items() if y is not x}, self.offset)
             enough = np.ceil(rest.magnitude + max(np.abs(low).max(), np.abs(high).max()) + 1)
             if np.all(np.abs(weight) > enough):
-                return rest + Affine.scaled(x.clamp(-1, 1), np.sign(weight) * enough)
+                return rest + WeightedSum.scaled(x.clamp(-1, 1), np.sign(weight) * enough)
         return self
 
-    def _narrowed(self, low: Array, high: Array) -> "Affine":
+    def _narrowed(self, low: Array, high: Array) -> "WeightedSum":
         """Without the bits of a wide integer that are far below a step or can only saturate."""
-        narrowed = Affine.constant(self.offset)
+        narrowed = WeightedSum.constant(self.offset)
         for x, weight in self.terms.items():
             if len(self.terms) == 1 and np.all(weight != 0):
                 ends = np.broadcast_arrays(*((end - self.offset) / weight for end in (low, high)))
@@ -135,7 +135,7 @@ class Affine:
                 x = x.clamp(least - 1, most + 1)
             idle = -math.frexp(float(np.max(np.abs(weight))))[1] - _KEPT_FRACTION_BITS
             bits = min(max(idle, 0), _LONGEST_SHIFT)
-            narrowed += Affine.scaled(x >> bits, weight * 2.0**bits)
+            narrowed += WeightedSum.scaled(x >> bits, weight * 2.0**bits)
         return narrowed
 
     def _error(self, shift: int) -> float:
@@ -190,7 +190,7 @@ def _spare_bits(multipliers: list[Array], most: int) -> int:
     return (merged & -merged).bit_length() - 1
 
 
-def store(builder: Builder, value: Affine, shape: Shape, output: Format) -> Tensor:
+def store(builder: Builder, value: WeightedSum, shape: Shape, output: Format) -> Tensor:
     stored = value.stored(output, len(shape), *limits(output.dtype))
     return emit(builder, stored.as_type(output.dtype), shape, output.quant)
 
@@ -202,7 +202,7 @@ def requantize(builder: Builder, x: Tensor, output: Format) -> Tensor:
         return output.constant(x.data)
     if Format.of(x).same_as(output):
         return x
-    return store(builder, Affine.of(x), x.shape, output)
+    return store(builder, WeightedSum.of(x), x.shape, output)
 
 
 def per_tensor(builder: Builder, x: Tensor) -> Tensor:
