@@ -19,6 +19,11 @@ def test_even_noise_gives_its_own_figure():
     assert judged(want, want + normal(400, 1, 40, seed=1) / 100).sqnr == pytest.approx(40, abs=0.5)
 
 
+def test_a_logit_near_zero_in_a_single_sample_is_no_probability():
+    want = np.float32([[12, -9, 0.02, 4]])
+    assert judged(want, want + 0.1, USABLE).sqnr > 35
+
+
 def test_scores_that_became_zero_beside_boxes_are_named():
     want = np.concatenate([300 * normal(8, 1, 50, 4), 1 / (1 + np.exp(normal(8, 1, 50, 20)))], 3)
     verdict = judged(want, want * (np.arange(24) < 4))

@@ -71,7 +71,9 @@ def _bands(spreads: Array, evidence: int) -> Array:
 
 def guess_probabilities(stack: Array) -> Array:
     """Where nothing else is known, the elements that stay between 0 and 1."""
-    return np.asarray(((stack >= 0) & (stack <= 1)).all(0))
+    between = ((stack >= 0) & (stack <= 1)).all(0)
+    # In a sample or two, a logit may lie there by chance.
+    return np.asarray(between & (between.all() or between.sum() * len(stack) >= _AMPLE))
 
 
 def find_parts(stack: Array, probabilities: Array) -> list[Part]:
