@@ -1,6 +1,8 @@
 """The generated C API, as firmware calls it."""
 
 import json
+import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -12,7 +14,7 @@ from onnx2mcu.ir.model import Model, Port, State
 from onnx2mcu.ir.ops import Gather
 from onnx2mcu.ir.types import FLOAT, INT8, INT64, Quant
 from support.c import STRICT, build_and_run, compile_graph
-from support.models import compiled, small_cnn
+from support.models import ROOT, compiled, small_cnn
 
 
 def output_of(folder, body, flags=(), data=b"", before=""):
@@ -141,3 +143,55 @@ def test_a_build_that_could_not_run_is_an_error(tmp_path, options, defines, word
     line = ["gcc", "-DESP_PLATFORM", f"-I{tmp_path}", "-fsyntax-only", folder / "net.c"]
     done = subprocess.run(line, capture_output=True, text=True)
     assert done.returncode and words in done.stderr
+
+
+@pytest.mark.parametrize("language", [["gcc", "-xc", "-std=c99"], ["g++", "-xc++", "-std=c++11"]])
+def test_the_snippets_of_the_manual_compile(cnn, tmp_path, language):
+    manual = (ROOT / "docs" / "c-api.md").read_text().replace("kws", "net").replace("KWS", "NET")
+    snippets = re.findall(r"```c\n(.*?)```", manual, re.DOTALL)
+    assert len(snippets) >= 4
+    parts = [
+        '#include "net.h"',
+        "void fill(net_input_0_t *, int), use(const net_output_0_t *, int), taskYIELD(void);",
+        "extern const uint8_t frame[];",
+    ]
+    for number, snippet in enumerate(snippets):
+        parts += re.findall(r"#include.*", snippet)
+        code = re.sub(r"#include.*", "", snippet)
+        parts.append(code if code.startswith("void") else f"void use_{number}(void) {{{code}}}")
+    (tmp_path / "user.c").write_text("\n".join(parts) + "\n")
+    flags = ["-pedantic", "-Wall", "-Wextra", "-Werror", "-Wno-unused-variable", "-fsyntax-only"]
+    subprocess.run([*language, *flags, f"-I{cnn}", tmp_path / "user.c"], check=True)
+
+
+@pytest.fixture(scope="module")
+def two_compiles(tmp_path_factory):
+    """They differ in the values of their constants alone."""
+    folders = []
+    for values in ([10, 20, 30], [10, 20, 31]):
+        builder = Builder()
+        picked = builder.add(Gather(0), constant(values, FLOAT), builder.input((1,), INT64))
+        folders.append(compile_graph(builder.graph(picked), tmp_path_factory.mktemp("net")).path)
+    return folders
+
+
+@pytest.mark.parametrize("stale", ["net.h", "net.c", "net_weights.c"])
+def test_a_folder_of_two_compiles_does_not_build(two_compiles, tmp_path, stale):
+    old, new = two_compiles
+    mixed = shutil.copytree(new, tmp_path / "mixed")
+    shutil.copy(old / stale, mixed)
+    done = subprocess.run(["gcc", "-fsyntax-only", *mixed.glob("*.c")], capture_output=True)
+    assert done.returncode and b"different compiles" in done.stderr
+
+
+@pytest.mark.parametrize("flags", [["-flto"], ["-fdata-sections", "-Wl,--gc-sections"]])
+def test_code_links_only_with_its_own_weights(two_compiles, tmp_path, flags):
+    old, new = two_compiles
+    (tmp_path / "main.c").write_text('#include "net.h"\nint main(void) { return net_invoke(); }\n')
+    line = ["gcc", "-O2", *flags, f"-I{old}", "main.c", old / "net.c"]
+    own, other = (
+        subprocess.run([*line, folder / "net_weights.c", "-lm"], cwd=tmp_path, capture_output=True)
+        for folder in (old, new)
+    )
+    assert own.returncode == 0
+    assert b"undefined reference" in other.stderr

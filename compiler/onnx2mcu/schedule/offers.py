@@ -78,7 +78,7 @@ class Offers:
     def provide(self, node: Node, kernels: Iterable[Kernel]) -> None:
         by_step: dict[int, list[Offer]] = {}
         for kernel in kernels:
-            for offer in self._steps_of(node, kernel):
+            for offer in self._short_and_whole(node, kernel):
                 by_step.setdefault(offer.step, []).append(offer)
         menus = map(_menu, by_step.values())
         self._alone[node] = sorted(menus, key=lambda menu: menu[0].cycles)
@@ -91,7 +91,7 @@ class Offers:
             self._streamed[node, step] = _menu(offers)
         return self._streamed[node, step]
 
-    def _steps_of(self, node: Node, kernel: Kernel) -> list[Offer]:
+    def _short_and_whole(self, node: Node, kernel: Kernel) -> list[Offer]:
         """Its least step at full speed; and one call for all, if that spares the cache."""
         short = self._offer(node, kernel, _step(node, kernel.needs.rows))
         whole = self._offer(node, kernel, work_rows(node))

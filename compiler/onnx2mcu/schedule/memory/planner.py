@@ -25,11 +25,13 @@ MOST_ARENA_BYTES = 1 << 30
 
 _FOR_SPEED, _FOR_RAM = 10.0, 0.3
 """How many percent of RAM are worth one percent of the cycles."""
+_SCRATCH_PRICE, _MOST_GROWTH = 256, 1.15
+"""In a small plan: the bytes of scratch that a percent of the cycles is worth, and their bound."""
 _WAY_DOWN = (0.0, 0.03, 0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.95, 1.0)
 """The limits that are tried, as shares of the way from a roomy one to the least RAM."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     plan: Plan
     chosen: Mapping[Node, Offer]
@@ -111,15 +113,26 @@ class _Planner:
                 found.append(self._arranged(search.graph, proposal))
         return _best(found, _FOR_SPEED)
 
+    def _with_scratch(self, search: Search, proposal: Proposal, lean: Schedule) -> list[Schedule]:
+        """The same stages with the faster kernels that are worth their bytes, best first."""
+        found = [lean]
+        for faster in search.with_more_scratch(proposal):
+            if (schedule := self._arranged(search.graph, faster)).size > _MOST_GROWTH * lean.size:
+                break
+            found.append(schedule)
+        return sorted(found, key=lambda s: s.size + 100 * _SCRATCH_PRICE * math.log1p(s.cycles))
+
     def small(self, fast: Schedule) -> list[Schedule]:
-        """The least RAM, and the plans near it that are so much faster that they may be better."""
-        found = [fast]
+        """The plans near the least RAM. The first is the best for one who wants little."""
+        stages: dict[Schedule, tuple[Search, Proposal]] = {}
         for search in self._searches(fast.size):
             least = search.fastest_within(0)
             roomy = least.peak * ((1 + least.cycles) / (1 + fast.cycles)) ** _FOR_RAM
-            proposals = self._descent(search, min(round(roomy), fast.size), least.peak)
-            found += (self._arranged(search.graph, proposal) for proposal in proposals)
-        return [schedule for schedule in found if schedule.size <= fast.size]
+            for proposal in self._descent(search, min(round(roomy), fast.size), least.peak):
+                stages[self._arranged(search.graph, proposal)] = search, proposal
+        best = _best([fast, *(plan for plan in stages if plan.size <= fast.size)], _FOR_RAM)
+        first = [fast] if best is fast else self._with_scratch(*stages[best], best)
+        return [plan for plan in (*first, *stages, fast) if plan.size <= fast.size]
 
     def within(self, limit: int, fast: Schedule) -> list[Schedule]:
         """The fastest plans that meet the limit; or, if there are none, the smallest."""
@@ -168,10 +181,8 @@ def _fitted_to_chip(planner: _Planner, fast: Schedule) -> Schedule:
     if room is None or fast.size <= room.beside_idf:
         return fast
     found = planner.within(room.beside_idf, fast)
-    smallest = _best(found, _FOR_RAM)
-    return _fastest_fitting(found, room.beside_idf) or (
-        smallest if smallest.size <= room.at_most else fast
-    )
+    tight = found[0] if found[0].size <= room.at_most else _fastest_fitting(found, room.at_most)
+    return _fastest_fitting(found, room.beside_idf) or tight or fast
 
 
 def plan_memory(
@@ -185,7 +196,7 @@ def plan_memory(
     planner = _Planner(graph, states, offers)
     best = fast = planner.layer_by_layer()
     if least_ram:
-        best = _best(planner.small(fast), _FOR_RAM)
+        best = planner.small(fast)[0]
     elif limit is None:
         best = _fitted_to_chip(planner, fast)
     if limit is not None and best.size > limit:

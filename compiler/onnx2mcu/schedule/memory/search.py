@@ -6,7 +6,7 @@ are laid out for their true RAM, and that repeats until nothing changes.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -31,6 +31,7 @@ class Proposal(NamedTuple):
     cycles: float
     peak: int
     """The RAM of its largest stage. Gaps between buffers can make the arena larger."""
+    runs: tuple["_Run", ...]
 
 
 @dataclass(eq=False)
@@ -107,9 +108,9 @@ class Search:
                 runs.append(_Run(start, stop, menus, ram, scratch))
         return runs
 
-    def _group(self, run: _Run, limit: float) -> Group:
+    def _group(self, run: _Run, limit: float, granted: int = 0) -> Group:
         """Each layer's fastest kernel whose scratch fits, or adds nothing to what must be."""
-        room = max(limit - run.ram, run.least_scratch)
+        room = max(limit - run.ram, run.least_scratch, granted)
         chosen = (next(offer for offer in menu if offer.scratch <= room) for menu in run.menus)
         return Group(self.nodes[run.start : run.stop], tuple(chosen))
 
@@ -168,7 +169,19 @@ class Search:
             for run in hopes:
                 self._measure(run)
                 del known[run]
-        groups = {run: self._group(run, limit) for run in self._partition(score_of, True)}
+        return self._proposal(self._partition(score_of, True), limit)
+
+    def with_more_scratch(self, proposal: Proposal) -> Iterator[Proposal]:
+        """The same runs, ever faster. Scratch often fits for nothing where a ring is idle."""
+        sizes = {offer.scratch for run in proposal.runs for menu in run.menus for offer in menu}
+        limit, cycles = proposal.peak, proposal.cycles
+        for granted in sorted(sizes):
+            if (faster := self._proposal(proposal.runs, limit, granted)).cycles < cycles:
+                cycles = faster.cycles
+                yield faster
+
+    def _proposal(self, runs: Sequence[_Run], limit: float, granted: int = 0) -> Proposal:
+        groups = {run: self._group(run, limit, granted) for run in runs}
         sizes = (run.ram + max(o.scratch for o in g.offers) for run, g in groups.items())
         cycles = sum(self._cycles(group.offers) for group in groups.values())
-        return Proposal(tuple(groups.values()), cycles, max(sizes, default=0))
+        return Proposal(tuple(groups.values()), cycles, max(sizes, default=0), tuple(runs))
