@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import pytest
-from test_planner import ROW, conv, moved, needing, planned, residual_network, scheduled
 
 from onnx2mcu.backend.kernel import Kernel
 from onnx2mcu.ir.builder import Builder
@@ -13,6 +12,7 @@ from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.schedule import check_plan
 from onnx2mcu.schedule.memory.checker import UnsafePlan
 from onnx2mcu.targets import IDF_RAM_ALLOWANCE, TARGETS, Placement, Work
+from support.planning import ROW, conv, moved, needing, planned, residual_network, scheduled
 
 
 def offering(**kernels):
