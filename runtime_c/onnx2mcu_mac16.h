@@ -25,18 +25,9 @@ O2M_INLINE void o2m_widen_word(int16_t *to, const int8_t *from)
     ((o2m_word *)to)[1] = bytes >> 8 & 0x00ff00ffu;
 }
 
-/* Prepares four inputs for weights that are multiplied as they lie in flash.
- *
- * Two weights make the int16 256 * high + low, where low is stored plus 128. That times x_high,
- * plus low alone times (256 * x_low - x_high + centre), is 256 times their dot product, plus
- * centre * low, which the bias cancels, plus 32768 * x_low. `centre` keeps the factor in 16 bits.
- * Returns the sum of both x_low. */
-O2M_INLINE int32_t o2m_cancel_low_bytes(int16_t *quad, int32_t centre)
+O2M_INLINE void o2m_copy_word(int16_t *to, const int16_t *from)
 {
-    const int32_t first = quad[2], second = quad[3];
-    quad[2] = (int16_t)(first * 256 - quad[0] + centre);
-    quad[3] = (int16_t)(second * 256 - quad[1] + centre);
-    return first + second;
+    *(o2m_word *)to = *(const o2m_word *)from;
 }
 
 /* The accumulator's low `bits` bits, with their sign. */

@@ -2,19 +2,14 @@
 
 from collections.abc import Iterator
 
-from onnx2mcu.backend.isa.mac16.planes import planes
-from onnx2mcu.backend.isa.mac16.products import products
+from onnx2mcu.backend.conv.driver import conv_kernels
+from onnx2mcu.backend.isa.mac16.planes import plane_micros
+from onnx2mcu.backend.isa.mac16.products import product_micros
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.ir.ops import Conv
 
 
-def select(request: Request) -> Kernel | None:
-    op = request.op
-    if isinstance(op, Conv) and op.rescale is not None:
-        return planes(op, request) or products(op, request)
-    return None
-
-
 def candidates(request: Request) -> Iterator[Kernel]:
-    if kernel := select(request):
-        yield kernel
+    if isinstance(request.op, Conv) and request.op.rescale is not None:
+        yield from conv_kernels(request, plane_micros)
+        yield from conv_kernels(request, product_micros)

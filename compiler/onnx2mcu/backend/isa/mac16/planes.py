@@ -1,132 +1,167 @@
 """Convolution whose outputs each read one input channel: depthwise, and small first layers."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
-import numpy as np
-
-from onnx2mcu.backend.isa.mac16.finish import Form, plan_finish
-from onnx2mcu.backend.isa.mac16.products import HEADERS
-from onnx2mcu.backend.isa.mac16.schedule import HELD_WEIGHTS, Step, schedule
-from onnx2mcu.backend.isa.mac16.strip import HALF, round_up
-from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
-from onnx2mcu.ir.ops import Conv, Window
+from onnx2mcu.backend.conv.job import Job
+from onnx2mcu.backend.conv.micro import Micro
+from onnx2mcu.backend.conv.packer import Field
+from onnx2mcu.backend.conv.planes import Planes
+from onnx2mcu.backend.conv.strip_sizes import even_strips
+from onnx2mcu.backend.isa.mac16.accumulator import (
+    BYTE_GAIN,
+    HEADERS,
+    Mac16,
+    Readout,
+    epilogue_of,
+    records_of,
+)
+from onnx2mcu.backend.isa.xtensa import STACK
+from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT8, INT16
 
-_REGISTERS = 14
-_POINTERS = ("record", "tile", "out", "count")
+_HELD_WEIGHTS = 8
+"""The MAC16 unit's four registers hold the first weights."""
 _MOST_TAPS = 64
 """Beyond this, the unrolled outputs are out of a branch's reach."""
-_FEW_TAPS = 12
-_UNROLLED_PRODUCTS = 80
-_LOAD_REACH = 1024
-_BAND_BYTES, _MOST_ROWS = 3072, 32
-"""The RAM that a tile should take, with the output rows that it holds back."""
+_FEW_TAPS, _UNROLLED_PRODUCTS, _LOAD_REACH, _MOST_ROWS = 12, 80, 1024, 32
+
+_Word = tuple[str, int]
+"""A pointer's register, and the bytes from there."""
 
 
-@dataclass(frozen=True)
-class Tile:
-    """The padded input of one channel, as int16, for some output rows."""
+class _Loads:
+    """Gives words their registers, and keeps those that are needed soonest.
 
-    window: Window
-    width: int
-    """Of the output."""
+    A load's result is up to two cycles late, so it goes ahead of as many products where it can.
+    """
 
-    @property
-    def columns(self) -> int:
-        return (self.width - 1) * self.window.strides[1] + self.window.span[1]
+    def __init__(self, code: Mac16, registers: Sequence[str], needs: list[list[_Word]]) -> None:
+        self.code, self.needs = code, needs
+        self.held: dict[str, _Word | None] = dict.fromkeys(registers)
+        self.waiting: list[tuple[str, str, str]] = []
 
-    @property
-    def pitch(self) -> int:
-        """Rows start on a word. With one output in each, it is enough that every other one does."""
-        return self.columns if self.width == 1 else round_up(self.columns, 2)
+    def flush(self, keep: int = 0) -> None:
+        while len(self.waiting) > keep:
+            self.code.multiply(*self.waiting.pop(0))
 
-    @property
-    def step(self) -> int:
-        """From one output's window to the next."""
-        return self.window.strides[0] * self.pitch if self.width == 1 else self.window.strides[1]
+    def vacate(self, now: int, count: int) -> list[str]:
+        def worth(name: str) -> tuple[int, int]:
+            times = range(now, len(self.needs))
+            due = next((time for time in times if self.held[name] in self.needs[time]), times.stop)
+            return -due, sum(i + 1 for i, product in enumerate(self.waiting) if name in product)
 
-    def size(self, rows: int) -> int:
-        return round_up(((rows - 1) * self.window.strides[0] + self.window.span[0]) * self.pitch, 2)
+        names = sorted(self.held, key=worth)[:count]
+        self.held |= dict.fromkeys(names)
+        while any(name in product for name in names for product in self.waiting):
+            self.flush(len(self.waiting) - 1)
+        return names
 
-    def taps(self, output: int = 0) -> list[int]:
-        (rows, columns), (down, across) = self.window.size, self.window.dilations
-        return [
-            output * self.step + row * down * self.pitch + column * across
-            for row in range(rows)
-            for column in range(columns)
-        ]
-
-
-@dataclass(frozen=True)
-class Block:
-    """Straight-line code for some outputs, which a row runs `times` over."""
-
-    steps: list[Step]
-    outputs: int
-    times: int
+    def holding(self, now: int, word: _Word) -> str:
+        if word not in self.held.values():
+            self.flush(keep=2)
+            (name,) = self.vacate(now, 1)
+            self.held[name] = word
+            self.code.load(name, *word)
+        return next(name for name, held in self.held.items() if held == word)
 
 
-def _block_sizes(tile: Tile) -> list[tuple[int, int]]:
-    """The outputs and the times of each block in a row. A block that repeats moves by words."""
-    taps = len(tile.taps())
-    if 1 < tile.width <= _UNROLLED_PRODUCTS // taps:
-        return [(tile.width, 1)]
-    outputs = 4 if taps <= _FEW_TAPS else 2
-    if tile.width == 1:
-        return [(outputs, 1)]
-    times, rest = divmod(tile.width, outputs)
-    return [(outputs, times)] * (times > 0) + [(rest, 1)] * (rest > 0)
+def _outputs(code: Mac16, planes: Planes, count: int, out_step: int, early_end: int = 0) -> None:
+    """So many in a line. With the label `early_end`, each of them counts as a row."""
+    (plane, out, rows, *registers), head = code.own, code.readout.head
+    steps: list[tuple[int, int] | None] = []
+    for index in range(count):
+        taps = list(enumerate(planes.places(index)))
+        # Every other output goes backwards, and so starts with what the registers still hold.
+        steps += [*(reversed(taps) if index % 2 else taps), None]
+
+    def words(tap: int, place: int) -> list[_Word]:
+        weight = [(code.record, head + tap // 2 * 4)] * (tap >= _HELD_WEIGHTS)
+        return [(plane, place // 2 * 4), *weight]
+
+    loads, done = _Loads(code, registers, [words(*step) if step else [] for step in steps]), 0
+    for now, step in enumerate(steps):
+        if step:
+            names = [*(loads.holding(now, word) for word in words(*step)), f"m{step[0] // 2}"]
+            loads.waiting.append(("lh"[step[1] % 2] + "lh"[step[0] % 2], names[0], names[1]))
+            continue
+        loads.flush()
+        spare, place = loads.vacate(now, 1 + code.readout.is_long), done * out_step
+        code.store_output(out, place % 256, spare[0], spare[-1])
+        # A store reaches 255 bytes, so `out` moves on by whole pages of 256.
+        done, following = done + 1, place + out_step
+        code.add(out, (following if done == count else following // 256 * 256) - place // 256 * 256)
+        if early_end and done < count:
+            code.add(rows, -1)
+            code.emit("beqz", rows, f"{early_end}f")
 
 
-def _routine(tile: Tile, form: Form, channels: int) -> Routine:
-    fixed = (*_POINTERS, *form.registers)
-    free = [f"t{index}" for index in range(_REGISTERS - len(fixed))]
-    blocks = [
-        Block(
-            schedule([tile.taps(i) for i in range(outputs)], form.head, free, 1 + form.long),
-            outputs,
-            times,
+def _unrolled(planes: Planes) -> int:
+    """The outputs in a line. Lines that repeat have an even number, so as to move by words."""
+    taps, width = len(planes.places(0)), planes.across.outputs
+    line = 4 if taps <= _FEW_TAPS else 2
+    return width if 1 < width <= max(_UNROLLED_PRODUCTS // taps, line) else line
+
+
+@lru_cache(maxsize=512)
+def _plane(readout: Readout, planes: Planes, out_pitch: int) -> Mac16:
+    code = Mac16(readout, "plane", "out", "rows")
+    code.own += [code.take("t") for _ in code.free]
+    (plane, _, rows, t, *_), out_step = code.own, out_pitch * readout.dtype.itemsize
+    width, line = planes.across.outputs, _unrolled(planes)
+    with code.function():
+        code.load_head(t)
+        code.load_bounds()
+        code.emit("addi", t, code.record, readout.head - 4)
+        for word in range(math.ceil(min(len(planes.places(0)), _HELD_WEIGHTS) / 2)):
+            code.load_next(f"m{word}", t)
+        code.start_sum()
+        code.comment("Each row.")
+        if width == 1:
+            end = code.label()
+            with code.count_down(rows, 1 / line, per_count=True):
+                _outputs(code, planes, line, out_step, end)
+                code.add(plane, 2 * line * planes.step)
+            code.place(end)
+            return code
+        turns, rest = divmod(width, line) if width > line else (0, width)
+        with code.count_down(rows, 1, per_count=True):
+            if turns:
+                code.emit("s32i", rows, STACK, 0)
+                code.constant(rows, turns)
+                with code.count_down(rows, turns):
+                    _outputs(code, planes, line, out_step)
+                    code.add(plane, 2 * line * planes.step)
+                code.load(rows, STACK, 0)
+            _outputs(code, planes, rest, out_step)
+            code.add(plane, 2 * (planes.down.stride * planes.pitch - turns * line * planes.step))
+    return code
+
+
+def plane_micros(job: Job) -> Iterator[Micro]:
+    if job.conv.weights.shape[3] > 1 or job.taps > _MOST_TAPS:
+        return
+    epilogue = epilogue_of(job, *[BYTE_GAIN] * (job.x.dtype == INT8), 0)
+    if epilogue is None:
+        return
+    planes, width = Planes(*job.axes, in_high_byte=bool(epilogue.gain[0])), job.across.outputs
+    if 2 * planes.places(_unrolled(planes) - 1)[-1] >= _LOAD_REACH:
+        return
+    code = _plane(Readout.of(epilogue, job.y.dtype), planes, job.out_pitch)
+    weights = Field("weights", epilogue.weights.astype(INT16), multiple=2)
+    params = {"code": code, "planes": planes, "out_pitch": job.out_pitch}
+    for strips in even_strips(job, _MOST_ROWS * width, least=width):
+        yield Micro(
+            "mac16/plane",
+            "mac16/planes",
+            None,
+            strips,
+            planes,
+            {"records": records_of(epilogue, epilogue.bias, weights)},
+            {"plane": Routine("mac16/plane", params, code.code_bytes)},
+            lambda pixels: job.channels * code.work(job.request.target, pixels / width),
+            Needs(planes.scratch(strips.most // width)),
+            HEADERS,
         )
-        for outputs, times in _block_sizes(tile)
-    ]
-    held = min(len(tile.taps()), HELD_WEIGHTS)
-    params = {"tile": tile, "form": form, "stride": channels, "held_words": math.ceil(held / 2)}
-    return Routine("mac16/plane", {**params, "blocks": blocks, "registers": (*fixed, *free)})
-
-
-def _band(tile: Tile, request: Request) -> int:
-    """The output rows of one tile. More of them share more input rows."""
-    _, height, width, channels = request.y.shape
-    rows = min(request.rows, height)
-    each_row = HALF * tile.window.strides[0] * tile.pitch
-    if rows == height:
-        each_row += width * channels * request.y.dtype.itemsize
-    most = min(max(_BAND_BYTES // each_row, 2), _MOST_ROWS)
-    return math.ceil(rows / math.ceil(rows / most))
-
-
-def planes(conv: Conv, request: Request) -> Kernel | None:
-    channels, rows, columns, depth = conv.weights.shape
-    tile, taps = Tile(conv.window, request.y.shape[2]), rows * columns
-    if depth > 1 or taps > (_MOST_TAPS if conv.groups > 1 else _FEW_TAPS):
-        return None
-    if HALF * tile.taps(_block_sizes(tile)[0][0] - 1)[-1] >= _LOAD_REACH:
-        return None
-    choices = [True, False] if request.x.dtype == INT8 else [False]
-    finish = next(filter(None, (plan_finish(conv, request.x.dtype, c) for c in choices)), None)
-    if finish is None:
-        return None
-    weights = np.pad(finish.weights.reshape(channels, taps), [(0, 0), (0, taps % 2)])
-    records, band = finish.records(weights.astype(INT16)), _band(tile, request)
-    params = {"conv": conv, "tile": tile, "band": band, "scaled": finish.scaled}
-    return Kernel(
-        "mac16/planes",
-        {**params, "record_bytes": records.shape[1]},
-        {"records": records},
-        {"plane": _routine(tile, finish.form, channels)},
-        HEADERS,
-        work=rough_work(request, 1.5),
-        needs=Needs(HALF * tile.size(band), band),
-    )

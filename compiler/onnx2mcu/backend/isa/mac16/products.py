@@ -1,64 +1,110 @@
 """Convolution and dense layers as dot products of a strip's windows with rows of weights."""
 
-import math
-from dataclasses import replace
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from onnx2mcu.backend.isa.mac16.finish import WORD, Finish, plan_finish
-from onnx2mcu.backend.isa.mac16.strip import HALF, QUAD, Strip, layouts
-from onnx2mcu.backend.kernel import Kernel, Request, Routine, rough_work
-from onnx2mcu.ir.ops import Conv
+from onnx2mcu.backend.conv.cells import Cells
+from onnx2mcu.backend.conv.epilogue import Epilogue
+from onnx2mcu.backend.conv.job import Job
+from onnx2mcu.backend.conv.micro import Micro, Strips
+from onnx2mcu.backend.conv.packer import Field, Packing, round_up
+from onnx2mcu.backend.conv.staging import InPlace, Staging, Windows
+from onnx2mcu.backend.conv.strip_sizes import even_strips
+from onnx2mcu.backend.isa.mac16.accumulator import (
+    BYTE_GAIN,
+    HEADERS,
+    Mac16,
+    Readout,
+    epilogue_of,
+    records_of,
+)
+from onnx2mcu.backend.isa.mac16.dots import QUAD, Widening, dense, dots
+from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.plan import Needs
-from onnx2mcu.ir.types import INT8, INT16, INT64, Array
-
-Widening = Literal["none", "scaled", "exact"]
-HEADERS = ("onnx2mcu_mac16.h",)
+from onnx2mcu.ir.types import INT8, INT16, INT64, UINT8, Array
+from onnx2mcu.targets import Work
 
 _STORED_WIDE = 512
 """So few weights take less flash as int16 than the code that would widen them."""
-_WHOLE_BYTES, _STREAMED_BYTES = 3328, 1280
-"""The RAM that a strip should take, with its weights and the outputs that it holds back."""
-_FEW_PIXELS, _MOST_BYTES = 8, 6144
-"""With fewer pixels, widening the weights costs so much that a strip may grow to this size."""
 _MOST_PIXELS = 64
-_FEW_OUTPUTS = 16
-_DENSE_PIXELS = 3
-"""Up to so many pixels, it is quicker to take each weight from flash every time."""
+"""More save next to nothing."""
+_FEWEST_PIXELS = 4
+"""For fewer, widening the weights takes more instructions than `dense` does."""
+_LONG_WINDOW = 256
+"""From so many values on, `dense` spends little on each output, and is the lean way."""
 
 
-def _filled(strip: Strip, request: Request, row_bytes: int) -> Strip:
-    """The strip with as many pixels as suit its RAM, so that a call is strips of equal size."""
-    _, height, width, channels = request.y.shape
-    streams = request.rows < height
-    held_back = 0 if streams else channels * request.y.dtype.itemsize
+@dataclass(frozen=True)
+class Strip:
+    """Windows as int16, each in one run of `cells` cells. Sizes count values."""
 
-    def fitting(budget: int) -> int:
-        return 1 + (budget - strip.nbytes - row_bytes) // (HALF * strip.pitch + held_back)
+    job: Job
+    cells: int = 1
+    step: int = 1
+    """The cells from one window to the next."""
 
-    if streams:
-        pixels = max(fitting(_STREAMED_BYTES), min(fitting(_MOST_BYTES // 2), _FEW_PIXELS // 2))
-    else:
-        pixels = max(fitting(_WHOLE_BYTES), min(fitting(_MOST_BYTES), _FEW_PIXELS))
-    pixels, rows = min(max(pixels, 1), _MOST_PIXELS), min(request.rows, height)
-    if pixels < width or strip.along == "columns":
-        return replace(strip, pixels=_equal_part(width, pixels))
-    return replace(strip, pixels=width * _equal_part(rows, pixels // width))
+    @property
+    def word(self) -> int:
+        """The inputs that one load stages: 1, unless each pixel's are whole words."""
+        each = 4 // self.job.x.dtype.itemsize
+        return 1 if self.job.depth % each else each
 
+    @property
+    def offset(self) -> int:
+        """Added to each value: it is quicker to widen a word of bytes without signs."""
+        return 128 * (self.word == 4)
 
-def _equal_part(total: int, most: int) -> int:
-    return math.ceil(total / math.ceil(total / most))
+    @property
+    def cell(self) -> int:
+        return round_up(self.job.taps // self.cells * self.job.depth, 2 if self.cells > 1 else QUAD)
 
+    @property
+    def length(self) -> int:
+        """Of a dot product. Zero weights meet whatever lies between and after the cells."""
+        return round_up(self.cells * self.cell, QUAD)
 
-def _cost(strip: Strip, outputs: int, widening: Widening) -> float:
-    """Roughly the instructions for one pixel of a group with so many `outputs`."""
-    cells = strip.step + (strip.cells - strip.step) / strip.pixels
-    each_tap = strip.depth * (2 if strip.by_words else 3) + (4 if strip.along == "columns" else 8)
-    gather = cells * strip.cell / strip.depth * each_tap
-    each_channel = 25 + (0 if widening == "none" else 1.6 * strip.length)
-    dot = strip.length + (0 if strip.pitch == strip.length else 3)
-    return gather + outputs * (dot + each_channel / strip.pixels)
+    @property
+    def copies(self) -> tuple[int, int, int]:
+        """A pixel is staged in so many turns of so many values, and a rest."""
+        depth, unrolled = self.job.depth, 8 * self.word
+        turns = depth // unrolled if depth > 2 * unrolled else 0
+        return turns, unrolled, depth - turns * unrolled
+
+    @property
+    def is_input(self) -> bool:
+        """The input is a strip already."""
+        job = self.job
+        is_whole = self.length == job.depth == job.in_pitch
+        return is_whole and job.conv.window.is_pointwise and job.x.dtype == INT16
+
+    @property
+    def staging(self) -> Staging:
+        if self.is_input:
+            return InPlace()
+        loads, each = self.job.depth // self.word, {1: 3, 2: 2, 4: 7}[self.word]
+        tap = Work(each * loads, loads, code_bytes=3 * each * min(loads, 16))
+        return Cells(tap) if self.cells > 1 else Windows(tap)
+
+    def size(self, pixels: int) -> int:
+        """In scratch. A dot product loads one quad more than it uses."""
+        return 0 if self.is_input else (pixels - 1) * self.step * self.cell + self.length + QUAD
+
+    def arrange(self, weights: Array) -> Array:
+        """[outputs, length]: each weight at the place of its input."""
+        if self.offset:  # A word's even bytes come out first, then its odd ones.
+            weights = weights.reshape(*weights.shape[:3], -1, 2, 2).swapaxes(-1, -2)
+        cells = Cells.of_weights(self.job, weights) if self.cells > 1 else weights[:, None]
+        rows = np.zeros((len(weights), self.length), weights.dtype)
+        in_cells = rows[:, : self.cells * self.cell].reshape(len(rows), self.cells, -1)
+        in_cells[..., : cells[0, 0].size] = cells.reshape(len(rows), self.cells, -1)
+        return rows
+
+    def bias(self, epilogue: Epilogue) -> Array:
+        offsets = self.offset * epilogue.weights.sum((1, 2, 3), INT64)
+        return np.asarray(epilogue.bias - (offsets << epilogue.gain))
 
 
 def _odd_bytes_first(rows: Array) -> Array:
@@ -66,92 +112,62 @@ def _odd_bytes_first(rows: Array) -> Array:
     return rows.reshape(len(rows), -1, QUAD)[..., [2, 0, 3, 1]].reshape(rows.shape)
 
 
-def _offset_correction(strip: Strip, finish: Finish) -> Array:
-    return np.asarray(-strip.offset * finish.weights.sum((1, 2, 3), INT64) << 8 * finish.scaled)
-
-
-def _kernel(conv: Conv, request: Request, strip: Strip, records: Array, routine: Routine) -> Kernel:
-    group_bytes = records.size // conv.groups
-    return Kernel(
-        "mac16/products",
-        {"conv": conv, "strip": strip, "group_bytes": group_bytes, "cancels": False},
-        {"records": np.append(records, np.zeros(WORD, INT8))},
-        {routine.template.removeprefix("mac16/"): routine},
+def _micro(
+    name: str, strip: Strip, strips: Strips, records: Packing, code: Mac16, row: int, **twin: object
+) -> Micro:
+    """`row` is the values of scratch after the strip, and `twin` what the C twin has to know."""
+    params = {"code": code, "strip": strip, "record_bytes": records.record_bytes, **twin}
+    return Micro(
+        f"mac16/{name}",
+        "mac16/strip",
+        strip,
+        strips,
+        strip.staging,
+        {"records": records},
+        {name: Routine(f"mac16/{name}", params, code.code_bytes)},
+        partial(code.work, strip.job.request.target),
+        Needs(2 * (strip.size(strips.most) + row), overread=2 * QUAD * strip.is_input),
         HEADERS,
-        work=rough_work(request, 1.5),
-        needs=Needs(strip.nbytes, math.ceil(strip.pixels / request.y.shape[2])),
     )
 
 
-def _dense(conv: Conv, request: Request, strip: Strip, finish: Finish) -> Kernel:
-    """One pixel at a time, with int8 weights that are taken apart in registers."""
-    rows = _odd_bytes_first(strip.arrange(finish.weights))
-    correction = _offset_correction(strip, finish)
-    cancels = strip.widens and not finish.form.long
-    if cancels:  # See o2m_cancel_low_bytes().
+def _dense(strip: Strip, epilogue: Epilogue) -> Micro:
+    job, readout = strip.job, Readout.of(epilogue, strip.job.y.dtype)
+    rows, bias = _odd_bytes_first(strip.arrange(epilogue.weights)), strip.bias(epilogue)
+    cancels, centre = job.x.dtype == INT8 and not epilogue.is_long, 127 - 255 * strip.offset
+    if cancels:
         rows[:, ::2] ^= -128
-        correction -= (127 - 255 * strip.offset) * rows[:, ::2].view(np.uint8).sum(1, INT64)
-    shape = {"length": strip.length, "channels": len(rows) // conv.groups}
-    routine = Routine("mac16/dense", {"form": finish.form, "cancels": cancels, **shape})
-    kernel = _kernel(conv, request, strip, finish.records(rows, correction), routine)
-    return replace(kernel, params={**kernel.params, "cancels": cancels})
+        bias = bias - centre * rows[:, ::2].view(UINT8).sum(1, INT64)
+    code = dense(readout, cancels, job.taps * job.depth, strip.offset, job.channels)
+    records = records_of(epilogue, bias, Field("weights", rows), overread=4)
+    return _micro("dense", strip, Strips(1), records, code, 0, cancels=cancels, centre=centre)
 
 
-def _dots(conv: Conv, request: Request, strip: Strip, finish: Finish, widening: Widening) -> Kernel:
-    # Each dot product ends by loading the first word of weights for the next one.
-    rows = np.roll(strip.arrange(finish.weights), -2, axis=1)
-    rows = rows.astype(INT16) << 8 * finish.scaled if widening == "none" else _odd_bytes_first(rows)
-    shape = {
-        "length": strip.length,
-        "pitch": strip.pitch,
-        "channels": len(rows) // conv.groups,
-        "stride": len(rows),
-    }
-    routine = Routine("mac16/dots", {"form": finish.form, "widening": widening, **shape})
-    records = finish.records(rows, _offset_correction(strip, finish))
-    kernel = _kernel(conv, request, strip, records, routine)
-    return replace(
-        kernel, needs=kernel.needs._replace(scratch=strip.nbytes + _row_bytes(strip, widening))
-    )
+def _dots(strip: Strip, epilogue: Epilogue, widening: Widening) -> Iterator[Micro]:
+    job, readout = strip.job, Readout.of(epilogue, strip.job.y.dtype)
+    rows = np.roll(strip.arrange(epilogue.weights), -2, axis=1)
+    rows = rows.astype(INT16) << epilogue.gain[0] if widening == "none" else _odd_bytes_first(rows)
+    field = Field("weights", rows.astype(INT16 if widening == "none" else INT8))
+    records = records_of(epilogue, strip.bias(epilogue), field)
+    pitch, row = strip.step * strip.cell, strip.length * (widening != "none")
+    code = dots(readout, widening, strip.length, pitch, job.channels, job.out_pitch)
+    sizes = even_strips(job, _MOST_PIXELS, spans_rows=strip.cells == 1 or job.across.outputs == 1)
+    fewest = min(_FEWEST_PIXELS, sizes[-1].most) if widening == "scaled" else 1
+    for strips in (strips for strips in sizes if strips.most >= fewest):
+        yield _micro("dots", strip, strips, records, code, row, widening=widening)
 
 
-def _row_bytes(strip: Strip, widening: Widening) -> int:
-    return 0 if widening == "none" else HALF * strip.length
-
-
-def _widening(conv: Conv, finish: Finish) -> Widening:
-    if conv.weights.dtype == INT16 or conv.weights.size <= _STORED_WIDE:
-        return "none"
-    return "scaled" if finish.scaled else "exact"
-
-
-def _best_finish(conv: Conv, request: Request) -> Finish | None:
-    """Weights that need widening are best scaled. Others are scaled only where that helps."""
-    if conv.weights.dtype == INT16:
-        choices = [False]
-    else:
-        choices = [False, True] if conv.weights.size <= _STORED_WIDE else [True, False]
-    finishes = (plan_finish(conv, request.x.dtype, scaled) for scaled in choices)
-    return next(filter(None, finishes), None)
-
-
-def _is_better_in_c(strip: Strip, request: Request, outputs: int, widening: Widening) -> bool:
-    """For a lone int8 pixel, C needs no scratch, and is about as fast in these cases."""
-    is_lone = request.x.dtype == INT8 and math.prod(request.y.shape[1:3]) == 1
-    is_lavish = strip.nbytes > _MOST_BYTES and outputs < _FEW_OUTPUTS
-    return is_lone and (widening == "exact" or is_lavish)
-
-
-def products(conv: Conv, request: Request) -> Kernel | None:
-    finish = _best_finish(conv, request)
-    if finish is None:
-        return None
-    widening, choices = _widening(conv, finish), layouts(conv, request)
-    strips = [_filled(strip, request, _row_bytes(strip, widening)) for strip in choices]
-    outputs = len(conv.weights) // conv.groups
-    strip = min(strips, key=lambda strip: _cost(strip, outputs, widening))
-    if _is_better_in_c(strip, request, outputs, widening):
-        return None
-    if widening == "scaled" and strip.pixels <= _DENSE_PIXELS:
-        return _dense(conv, request, choices[0], finish)
-    return _dots(conv, request, strip, finish, widening)
+def product_micros(job: Job) -> Iterator[Micro]:
+    weights = job.conv.weights
+    is_wide = weights.dtype == INT16 or weights.size <= _STORED_WIDE
+    gains = (0, BYTE_GAIN) if is_wide else (BYTE_GAIN, 0)
+    epilogue = epilogue_of(job, *gains[: 1 if weights.dtype == INT16 else 2])
+    if epilogue is None or job.conv.is_depthwise:
+        return
+    widening: Widening = "none" if is_wide else "scaled" if epilogue.gain[0] else "exact"
+    is_long = job.taps * job.depth >= _LONG_WINDOW
+    if widening == "scaled" and (job.pixels < _FEWEST_PIXELS or is_long):
+        yield _dense(Strip(job), epilogue)
+    yield from _dots(Strip(job), epilogue, widening)
+    if axis := Cells.shared_axis(job):
+        yield from _dots(Strip(job, axis.size, axis.stride), epilogue, widening)
