@@ -1,4 +1,4 @@
-"""The driver, the epilogue and the packer that all families share."""
+"""The convolution driver that all families share."""
 
 import re
 from dataclasses import replace
@@ -10,15 +10,12 @@ import pytest
 from kernels.conv_cases import SAME, Cases
 from kernels.forcing import forced
 from onnx2mcu.backend.conv.driver import conv_kernels
-from onnx2mcu.backend.conv.epilogue import ALWAYS_EXACT, FULL, HIGH, SHIFT, Method, plan_epilogue
-from onnx2mcu.backend.conv.packer import Field, Packing
 from onnx2mcu.backend.isa import riscv, scalar
 from onnx2mcu.backend.isa.riscv.pairs import paired
 from onnx2mcu.backend.isa.scalar.arithmetic import numbers_of
 from onnx2mcu.backend.kernel import Request
-from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.ops import Conv, Window
-from onnx2mcu.ir.types import INT8, INT16, INT32, INT64, UINT8
+from onnx2mcu.ir.types import INT8
 from onnx2mcu.targets import TARGETS, Placement, cycles
 from onnx2mcu.targets.cost import traffic
 from onnx2mcu.verify.profiling import profile
@@ -112,83 +109,7 @@ def test_the_stated_work_is_near_what_the_emulator_counts(family, groups, tmp_pa
 @pytest.mark.parametrize("target", ["portable", "esp32c3"])
 def test_the_c_has_no_idle_arithmetic(target, tmp_path):
     cases = Cases(3, INT8, INT8, is_usual=True)
-    with forced("scalar"), forced("riscv"):
+    with forced(TARGETS[target].kernels[0]):
         compile_graph(cases.side_by_side(), tmp_path, target=target)
     source = (tmp_path / "net.c").read_text()
     assert not re.findall(r"(?:\* 1|(?<!arena )[+-] 0)\b(?!\.).*|= 0; \w+ < 1;", source)
-
-
-def outputs_by(epilogue, products):
-    """The forms as their docstring states them, in Python's integers."""
-    gain, bias, multiplier, shift = (
-        array.astype(object)
-        for array in (epilogue.gain, epilogue.bias, epilogue.multiplier, epilogue.shift)
-    )
-    sums, zero = bias + (products.astype(object) << gain), epilogue.zero_point
-    assert np.all(np.abs(sums) <= 1 << epilogue.method.bits - 1)
-    scaled = sums * multiplier >> (0 if epilogue.form == "full" else 32)
-    rounded = (scaled + (1 << shift >> 1) >> shift) + zero
-    unclamped = sums >> shift if epilogue.form == "shift" else rounded
-    return np.clip(unclamped, epilogue.low, epilogue.high)
-
-
-@pytest.mark.parametrize(
-    "method",
-    [
-        SHIFT,
-        HIGH,
-        FULL,
-        ALWAYS_EXACT,
-        Method("shift", 40, gains=range(8, 9)),
-        Method("high", 40, range(1, 32), range(8, 9)),
-        Method("rounded", 32, range(2, 33), range(9)),
-        Method("shift", 48, range(16, 40)),
-    ],
-    ids=lambda method: f"{method.form}{method.bits}",
-)
-def test_each_method_that_is_admitted_is_exact(method):
-    admitted = 0
-    for seed in range(80):
-        cases = Cases(seed)
-        (node,) = cases.builder.graph(cases.layer("dense")).nodes
-        conv, dtype = node.op, node.inputs[0].dtype
-        if epilogue := plan_epilogue(conv, dtype, [method]):
-            least, most = conv.sum_range(dtype)
-            middle = cases.rng.integers(least // 8, most // 8, (20, len(least)), endpoint=True)
-            products = np.vstack([least, most, middle])
-            wanted = np.clip(conv.rescale.apply(products + conv.bias), *conv.bounds)
-            weighted = epilogue.weights.any(axis=(1, 2, 3))
-            np.testing.assert_array_equal(outputs_by(epilogue, products * weighted), wanted)
-            admitted += 1
-    assert admitted >= 3
-
-
-def test_a_constant_channel_does_not_slow_the_others():
-    rescale = Rescale(np.array([1, 2**31 - 1]), np.array([7, 3]))
-    bias = np.array([0, 2**30], INT64)
-    conv = Conv(np.full((2, 1, 1, 4), 100, INT8), bias, rescale=rescale, dtype=INT8)
-    epilogue = plan_epilogue(conv, INT8, [SHIFT])
-    assert not epilogue.weights[1].any() and epilogue.bias[1] >> epilogue.shift[1] == 127
-
-
-def packed(packing, *blocks):
-    return packing.pack(np.array(blocks)).tolist()
-
-
-def test_a_record_holds_its_fields_in_steps():
-    weights = Field("weights", np.arange(1, 7, dtype=INT8).reshape(2, 3), step=2)
-    packing = Packing((Field("bias", np.array([-1, 9], INT16)), weights), INT8, channels=2)
-    assert packed(packing, [0, 1]) == [-1, -1, 9, 0, 1, 2, 4, 5, 3, 0, 6, 0]
-    woven = Packing((replace(weights, woven=2),), INT8, channels=2, overread=1)
-    assert packed(woven, [0, 1]) == [1, 4, 2, 5, 3, 6, 0, 0, 0]
-
-
-def test_fields_and_records_start_on_their_boundaries():
-    fields = [Field(str(dtype), np.ones(1, dtype)) for dtype in (UINT8, INT32, UINT8)]
-    assert packed(Packing(tuple(fields), INT32), [0]) == [1, 1, 1]
-
-
-def test_the_last_record_of_each_block_overlaps_or_is_padded():
-    packing = Packing((Field("number", np.arange(1, 7, dtype=INT8)),), INT8, channels=2)
-    assert packed(packing, [0, 1, 2], [3, 4, 5]) == [1, 2, 2, 3, 4, 5, 5, 6]
-    assert packed(replace(packing, last="padded"), [0, 1, 2], [3, 4, 5]) == [1, 2, 3, 0, 4, 5, 6, 0]

@@ -147,7 +147,7 @@ class Job:
 
     def pixel(self, x: Operand, row: Index | str | int, column: Index | str | int = 0) -> Index:
         """Points at the block's channels of an input pixel."""
-        return Index.of(x.row(str(row))) + Index.of(column) * self.in_pitch + self.in_channel
+        return Index.of(x.row(row)) + Index.of(column) * self.in_pitch + self.in_channel
 
 
 def _group_size(conv: Conv) -> int:

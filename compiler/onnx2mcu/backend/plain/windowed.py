@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from onnx2mcu.backend.c_syntax import c_number, c_type, narrowest
+from onnx2mcu.backend.conv.epilogue import ALWAYS_EXACT, FULL, HIGH, SHIFT, plan_epilogue
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.plain.work import (
     arithmetic,
@@ -11,7 +12,6 @@ from onnx2mcu.backend.plain.work import (
     reading,
     straight,
 )
-from onnx2mcu.backend.sums import plan_sums
 from onnx2mcu.ir.ops import Conv, MaxPool, MeanPool, Window
 from onnx2mcu.ir.types import FLOAT, INT32, INT64, Array, limits
 from onnx2mcu.targets import Work
@@ -27,28 +27,29 @@ def _each_output(request: Request, window: Window, tap: Work, finish: Work) -> W
 def conv(op: Conv, request: Request) -> Kernel:
     depth, target = op.weights.shape[3], request.target
     if op.rescale is None:
-        sums, total, finish = None, FLOAT, arithmetic(4, FLOAT, target)
+        epilogue, total, finish = None, FLOAT, arithmetic(4, FLOAT, target)
         constants = {"weights": op.weights, "bias": op.bias}
         if op.weight_scale is not None:
             constants["scales"] = op.weight_scale.astype(FLOAT)
     else:
-        sums = plan_sums(op, request.x.dtype)
-        total = INT64 if sums.form == "wide" else INT32
-        finish = straight({"shift": 12, "high": 20}.get(sums.form, 60), loads=3)
+        epilogue = plan_epilogue(op, request.x.dtype, (SHIFT, HIGH, FULL, ALWAYS_EXACT))
+        assert epilogue is not None
+        total = INT64 if epilogue.is_long else INT32
+        finish = straight({"shift": 12, "high": 20}.get(epilogue.form, 60), loads=3)
         constants = {
-            "weights": sums.weights,
-            "bias": narrowest(sums.bias),
-            "shift": narrowest(sums.shift),
+            "weights": epilogue.weights,
+            "bias": narrowest(epilogue.bias),
+            "shift": narrowest(epilogue.shift),
         }
-        if sums.form != "shift":
-            constants["multiplier"] = narrowest(sums.multiplier)
+        if epilogue.form != "shift":
+            constants["multiplier"] = narrowest(epilogue.multiplier)
     product = straight(4, loads=2) + arithmetic(2 + ("scales" in constants), total, target)
     work = _each_output(request, op.window, loops([depth], product), finish)
     work += replace(reading(constants.values()), sweeps=math.prod(request.y.shape[1:3]))
     params = {
         "conv": op,
         "window": op.window,
-        "sums": sums,
+        "epilogue": epilogue,
         "total": c_type(total),
         "depth": depth,
         "group_outputs": len(op.weights) // op.groups,
