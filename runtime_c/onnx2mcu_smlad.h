@@ -6,10 +6,8 @@
 
 #if defined(__ARM_FEATURE_DSP) && defined(__thumb2__) && defined(__ELF__)
 #define O2M_SMLAD 1
-#define O2M_SMLAD_UNROLL _Pragma("GCC unroll 8")
 #else
 #define O2M_SMLAD 0
-#define O2M_SMLAD_UNROLL
 #endif
 
 /* Bytes 0 and 2, each sign-extended to 16 bits. */
@@ -51,16 +49,19 @@ O2M_INLINE int32_t o2m_rounded_high_word(int32_t a, int32_t b)
     return (int32_t)(((int64_t)a * b + 0x80000000) >> 32);
 }
 
-/* Adds the even and the odd bytes of `word` to two pairs of 16-bit sums. */
-O2M_INLINE void o2m_add_bytes(uint32_t *even, uint32_t *odd, uint32_t word)
+/* Adds each signed byte of `word` to a sum of its own. */
+O2M_INLINE void o2m_add_bytes(uint32_t word, int32_t *a, int32_t *b, int32_t *c, int32_t *d)
 {
 #if O2M_SMLAD
-    __asm__("sxtab16 %0, %0, %1" : "+r"(*even) : "r"(word));
-    __asm__("sxtab16 %0, %0, %1, ror #8" : "+r"(*odd) : "r"(word));
+    __asm__("sxtab %0, %0, %1" : "+r"(*a) : "r"(word));
+    __asm__("sxtab %0, %0, %1, ror #8" : "+r"(*b) : "r"(word));
+    __asm__("sxtab %0, %0, %1, ror #16" : "+r"(*c) : "r"(word));
+    __asm__("sxtab %0, %0, %1, ror #24" : "+r"(*d) : "r"(word));
 #else
-    const uint32_t e = o2m_even_bytes(word), o = o2m_odd_bytes(word);
-    *even = ((*even + e) & 0xffffu) | ((*even & 0xffff0000u) + (e & 0xffff0000u));
-    *odd = ((*odd + o) & 0xffffu) | ((*odd & 0xffff0000u) + (o & 0xffff0000u));
+    *a = o2m_add_i32(*a, (int8_t)word);
+    *b = o2m_add_i32(*b, (int8_t)(word >> 8));
+    *c = o2m_add_i32(*c, (int8_t)(word >> 16));
+    *d = o2m_add_i32(*d, (int8_t)(word >> 24));
 #endif
 }
 

@@ -8,6 +8,7 @@ from onnx2mcu.backend.conv.axis import Axis, axes_of
 from onnx2mcu.backend.index import Index
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.ir.ops import Window
+from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import height
 from onnx2mcu.ir.types import Array
 from onnx2mcu.targets import Work
@@ -87,5 +88,20 @@ def pool_kernel(request: Request, window: Window, fold: Fold) -> Kernel:
         fold.constants,
         headers=fold.headers,
         work=pool.down.outputs * pool.across.outputs * pixel,
+        name=fold.name,
+    )
+
+
+def global_kernel(request: Request, fold: Fold, divisor: int | None = None) -> Kernel:
+    """The fold must hold each channel in a variable of its own: s0, s1 and so on."""
+    x, y = request.x, request.y
+    calls = math.ceil(height(x) / request.rows)
+    taps = x.size / y.size / calls * (fold.take + Work(2, branches=1, code_bytes=6))
+    return Kernel(
+        "conv/global_pool",
+        {"fold": fold, "params": fold.params, "divisor": divisor},
+        headers=fold.headers,
+        work=calls * (fold.work(y.size, taps) + Work(20, code_bytes=60)),
+        needs=Needs(rows=height(x)),
         name=fold.name,
     )

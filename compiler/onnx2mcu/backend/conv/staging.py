@@ -66,6 +66,8 @@ class Windows(Staging):
     """`put` can take a kernel row at once, where that is one run of values."""
     spells: bool = False
     """A window that reaches no padding is staged in a line, with no loops and no tests."""
+    pads_first: bool = False
+    """Taps are so small that padding a whole kernel row costs less than a test for each."""
 
     def run(self, job: Job) -> int:
         """The most taps for one `put`."""

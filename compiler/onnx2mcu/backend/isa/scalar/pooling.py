@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from onnx2mcu.backend.c_syntax import c_number, narrowest
-from onnx2mcu.backend.conv.pooling import Fold, is_global, pool_kernel
+from onnx2mcu.backend.conv.pooling import Fold, global_kernel, is_global, pool_kernel
 from onnx2mcu.backend.isa.scalar.compilers import compiler_for, instructions, step_work
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.ir.ops import MaxPool, MeanPool, Reduce
-from onnx2mcu.ir.plan import Needs
-from onnx2mcu.ir.rows import height
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, Array, DType, limits
 
 _TYPES = (INT8, INT16, FLOAT)
@@ -84,11 +82,4 @@ def reduce(op: Reduce, request: Request) -> Iterator[Kernel]:
     if op.kind != "max" and (y.dtype not in (INT32, FLOAT) or not _sum_fits(count, x.dtype)):
         return
     fold = _fold("scalar/reduce", _Folding(x.dtype, op.kind == "max"), request)
-    calls = math.ceil(height(x) / request.rows)
-    taps = count / calls * (fold.take + instructions(2, branches=1))
-    yield Kernel(
-        fold.name,
-        {"fold": fold, "params": fold.params, "divisor": count if op.kind == "mean" else None},
-        work=calls * (fold.work(y.size, taps) + instructions(20)),
-        needs=Needs(rows=height(x)),
-    )
+    yield global_kernel(request, fold, count if op.kind == "mean" else None)

@@ -2,24 +2,19 @@
 
 from collections.abc import Iterator
 
-from onnx2mcu.backend.isa.smlad.conv import conv_kernel
-from onnx2mcu.backend.isa.smlad.depthwise import depthwise_kernel
-from onnx2mcu.backend.isa.smlad.pooling import max_pool_kernel, sum_kernel
+from onnx2mcu.backend.conv.driver import conv_kernels
+from onnx2mcu.backend.isa.smlad.conv import tile_micros
+from onnx2mcu.backend.isa.smlad.depthwise import depthwise_micros
+from onnx2mcu.backend.isa.smlad.pooling import global_sum, max_pool
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.ir.ops import Conv, MaxPool, Reduce
 
 
-def select(request: Request) -> Kernel | None:
+def candidates(request: Request) -> Iterator[Kernel]:
     match op := request.op:
         case Conv() if op.rescale is not None:
-            return (depthwise_kernel if op.is_depthwise else conv_kernel)(op, request)
+            yield from conv_kernels(request, depthwise_micros if op.is_depthwise else tile_micros)
         case MaxPool():
-            return max_pool_kernel(op, request)
+            yield from max_pool(op, request)
         case Reduce():
-            return sum_kernel(op, request)
-    return None
-
-
-def candidates(request: Request) -> Iterator[Kernel]:
-    if kernel := select(request):
-        yield kernel
+            yield from global_sum(op, request)
