@@ -1,5 +1,6 @@
 """MaxPool and the global sum, a word of channels at a time."""
 
+import math
 from collections.abc import Iterator
 
 from onnx2mcu.backend.conv.pooling import Fold, global_kernel, is_global, pool_kernel
@@ -14,13 +15,12 @@ _MOST_WORDS = 6
 
 
 def max_pool(pool: MaxPool, request: Request) -> Iterator[Kernel]:
-    dtype = request.x.dtype
-    if dtype not in (INT8, INT16):
-        return
-    lanes, lowest = 4 // dtype.itemsize, limits(dtype)[0]
-    for words in range(1, min(_MOST_WORDS, request.x.shape[3] // lanes) + 1):
+    dtype, pixel_bytes = request.x.dtype, request.x.shape[3] * request.x.dtype.itemsize
+    if dtype in (INT8, INT16) and pixel_bytes >= 4:
+        chunks = math.ceil(pixel_bytes / 4 / min(_MOST_WORDS, pixel_bytes // 4))
+        words, lowest = math.ceil(pixel_bytes / 4 / chunks), limits(dtype)[0]
         take, store = Work(3, loads=1, code_bytes=12).unrolled(words), Work(2).unrolled(words)
-        name, channels = "smlad/max_pool", words * lanes
+        name, channels = "smlad/max_pool", 4 * words // dtype.itemsize
         fold = Fold(name, name, lowest, channels, take, store, steps_back=True, headers=HEADERS)
         yield pool_kernel(request, pool.window, fold)
 
