@@ -25,6 +25,8 @@ MOST_ARENA_BYTES = 1 << 30
 
 _FOR_SPEED, _FOR_RAM = 10.0, 0.3
 """How many percent of RAM are worth one percent of the cycles."""
+_SMALL_ARENA = 4096
+"""A plan for speed pays no cycles to get below this."""
 _SCRATCH_PRICE, _MOST_GROWTH = 256, 1.15
 """In a small plan: the bytes of scratch that a percent of the cycles is worth, and their bound."""
 _WAY_DOWN = (0.0, 0.03, 0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.95, 1.0)
@@ -103,7 +105,8 @@ class _Planner:
         """The fastest kernels, but for those whose scratch buys next to nothing."""
         found = []
         for search in self._searches(None):
-            fastest, least = search.fastest_within(math.inf), search.fastest_within(0).peak
+            fastest = search.fastest_within(math.inf)
+            least = max(search.fastest_within(0).peak, min(fastest.peak, _SMALL_ARENA))
             found.append(self._arranged(search.graph, fastest))
             for proposal in self._descent(search, fastest.peak - 1, least):
                 best = _best(found, _FOR_SPEED)
