@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx2mcu.errors import require
 from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.ops.along_axis import AlongAxis
 from onnx2mcu.ir.ops.reduction import reduced
 from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.traits import (
@@ -34,10 +35,9 @@ def _float_only(op: Op, x: Type, axes: tuple[int, ...]) -> list[Type]:
 
 @stored_as("Softmax", "axis log")
 @dataclass(frozen=True)
-class Softmax(Op):
+class Softmax(AlongAxis):
     """Of floats. In integers it is written with Reduce and Elementwise."""
 
-    axis: int
     log: bool = False
 
     @property
@@ -55,18 +55,6 @@ class Softmax(Op):
     @property
     def effect(self) -> Effect:
         return Effect.OTHER
-
-    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
-        return [kept_except(inputs[0].rank, Mixed(self.axis))]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return replace(self, axis=moved.one(self.axis))
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return self
 
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return 2 * bounds[0] + math.log(inputs[0].shape[self.axis]) if self.log else 1.0

@@ -13,12 +13,29 @@ from onnx2mcu.ir.traits import AxisMap, Channels, Effect, Kept, Relocation, RowW
 from onnx2mcu.ir.types import FLOAT, INT64, Array, DType, Type, limits
 
 
-@stored_as("MaxPool", "window")
 @dataclass(frozen=True, eq=False)
-class MaxPool(Op):
-    """Padding never wins. Integers keep their scale."""
+class Pool(Op):
+    """A window over each channel by itself."""
 
     window: Window
+
+    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
+        return [self.window.axis_map(Kept(3))]
+
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.BY_ROWS
+
+    def on_axes(self, moved: Relocation) -> Op | None:
+        return None
+
+    def for_channels(self, chosen: Channels) -> Op | None:
+        return self
+
+
+@stored_as("MaxPool", "window")
+@dataclass(frozen=True, eq=False)
+class MaxPool(Pool):
+    """Padding never wins. Integers keep their scale."""
 
     def infer(self, *inputs: Type) -> list[Type]:
         ((shape, dtype),) = inputs
@@ -33,18 +50,6 @@ class MaxPool(Op):
     def effect(self) -> Effect:
         return Effect.SELECTS
 
-    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
-        return [self.window.axis_map(Kept(3))]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.BY_ROWS
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return None
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return self
-
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return bounds[0]
 
@@ -57,13 +62,12 @@ class MaxPool(Op):
 
 @stored_as("MeanPool", "window divisors rescale zero_point dtype")
 @dataclass(frozen=True, eq=False)
-class MeanPool(Op):
+class MeanPool(Pool):
     """Float: the sum inside the input, over the divisor.
 
     Integer: saturate(rescale(sum(x - zero_point))), where `rescale` holds the division.
     """
 
-    window: Window
     divisors: Array
     """[output rows, output columns], int64: how many values each window counts."""
     rescale: Rescale | None = None
@@ -94,18 +98,6 @@ class MeanPool(Op):
     @property
     def effect(self) -> Effect:
         return Effect.LINEAR
-
-    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
-        return [self.window.axis_map(Kept(3))]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.BY_ROWS
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return None
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return self
 
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         inside = self.window.taps(np.ones((1, *inputs[0].shape[1:3], 1), bool), False)

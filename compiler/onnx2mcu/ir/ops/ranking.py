@@ -6,27 +6,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnx2mcu.errors import require
-from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.graph import Tensor
+from onnx2mcu.ir.ops.along_axis import AlongAxis
 from onnx2mcu.ir.ops.movement import with_size
 from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.traits import (
-    AxisMap,
-    Channels,
     Effect,
-    Mixed,
-    Relocation,
-    RowWork,
-    kept_except,
 )
 from onnx2mcu.ir.types import FLOAT, INT64, Array, Type
 
 
 @stored_as("ArgReduce", "axis largest last")
 @dataclass(frozen=True)
-class ArgReduce(Op):
+class ArgReduce(AlongAxis):
     """The int64 position of the largest or smallest value; of equals, the first or the last."""
 
-    axis: int
     largest: bool = True
     last: bool = False
 
@@ -46,18 +40,6 @@ class ArgReduce(Op):
     def effect(self) -> Effect:
         return Effect.RANKS
 
-    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
-        return [kept_except(inputs[0].rank, Mixed(self.axis))]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return replace(self, axis=moved.one(self.axis))
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return self
-
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return inputs[0].shape[self.axis] - 1
 
@@ -67,13 +49,12 @@ class ArgReduce(Op):
 
 @stored_as("TopK", "axis count largest")
 @dataclass(frozen=True)
-class TopK(Op):
+class TopK(AlongAxis):
     """The best `count` values in order, and their int64 positions. Of equals, the first leads.
 
     A NaN is larger than any number.
     """
 
-    axis: int
     count: int
     largest: bool = True
 
@@ -95,18 +76,6 @@ class TopK(Op):
     @property
     def effect(self) -> Effect:
         return Effect.SELECTS
-
-    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
-        return [kept_except(inputs[0].rank, Mixed(self.axis))]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return replace(self, axis=moved.one(self.axis))
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return self
 
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return bounds[0]

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.ops.along_axis import AlongAxis
 from onnx2mcu.ir.ops.movement import with_size
 from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.traits import (
@@ -107,10 +108,8 @@ def _product_of_others(x: Array, axes: tuple[int, ...]) -> Array:
 
 @stored_as("CumSum", "axis")
 @dataclass(frozen=True)
-class CumSum(Op):
+class CumSum(AlongAxis):
     """Inclusive and forward."""
-
-    axis: int
 
     def infer(self, *inputs: Type) -> list[Type]:
         reduced(inputs[0].shape, (self.axis,))
@@ -122,18 +121,6 @@ class CumSum(Op):
     @property
     def effect(self) -> Effect:
         return Effect.LINEAR
-
-    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
-        return [kept_except(inputs[0].rank, Mixed(self.axis))]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return replace(self, axis=moved.one(self.axis))
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return self
 
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return bounds[0] * inputs[0].shape[self.axis]

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.graph import Tensor
+from onnx2mcu.ir.ops.along_axis import AlongAxis
 from onnx2mcu.ir.ops.movement import with_size
 from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.traits import (
     AxisMap,
-    Channels,
     Effect,
     Picked,
-    Relocation,
-    RowWork,
     kept_except,
 )
 from onnx2mcu.ir.types import (
@@ -31,13 +29,12 @@ from onnx2mcu.ir.types import (
 
 @stored_as("Resample", "axis indices weights shift")
 @dataclass(frozen=True, eq=False)
-class Resample(Op):
+class Resample(AlongAxis):
     """Interpolates along an axis: y[i] = sum over t of weights[i, t] * x[indices[i, t]].
 
     An integer input has int32 weights with `shift` fraction bits, rounds half up and saturates.
     """
 
-    axis: int
     indices: Array
     weights: Array
     shift: int = 0
@@ -72,15 +69,6 @@ class Resample(Op):
 
     def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
         return [kept_except(inputs[0].rank, Picked(self.axis, self.indices))]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return replace(self, axis=moved.one(self.axis))
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return self
 
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return bounds[0] * float(np.abs(self.weights).sum(axis=1).max()) / (1 << self.shift)
