@@ -28,7 +28,9 @@ def test_the_example_keeps_its_accuracy_in_int8(tmp_path):
 def test_a_difference_is_exit_status_1_and_a_missing_tool_3(tmp_path):
     good, other = (compiled(small_cnn(tmp_path / str(seed), seed)) for seed in (0, 1))
     assert command("verify", good, "--compiler", "no-such-compiler").returncode == 3
-    (good / "net_weights.c").write_bytes((other / "net_weights.c").read_bytes())
+    # With the right fingerprint on them, so that the wrong weights build.
+    stamps = (json.loads((out / "net.json").read_text())["fingerprint"] for out in (other, good))
+    (good / "net_weights.c").write_text((other / "net_weights.c").read_text().replace(*stamps))
     done = command("verify", good)
     assert done.returncode == 1 and "FAIL" in done.stdout and "'stem'" in done.stdout
 
