@@ -10,6 +10,7 @@ from onnx2mcu.backend.conv.staging import Staging
 from onnx2mcu.targets import Work
 
 _UNROLLED = 12
+_MOST_LISTED = 12
 _FILL = Work(4, branches=1, code_bytes=20)
 """For each word."""
 _CHANNEL = Work(16, branches=1, code_bytes=60)
@@ -61,6 +62,10 @@ class Planes(Staging):
             for row in range(0, self.down.span, self.down.dilation)
             for column in range(0, self.across.span, self.across.dilation)
         ]
+
+    def listed_rows(self, rows: int) -> int:
+        """A few rows of a ring are found once for all channels, and kept on the stack."""
+        return self.down.reach(rows) if self.down.reach(rows) <= _MOST_LISTED else 0
 
     def scratch(self, rows: int) -> int:
         return 4 * math.ceil(self.down.reach(rows) * self.pitch / 2)

@@ -24,6 +24,8 @@ class Compiler:
     float_tiles: tuple[Tile, ...]
     folded_channels: int
     """Of a pool, at a time."""
+    registers: int
+    """For integers, of those that a leaf function can use."""
     product: int
     """The instructions of an integer product and its sum."""
     byte_load: int = 1
@@ -39,6 +41,7 @@ _COMPILERS = {
         (Tile(2, 3), Tile(1, 8)),
         (Tile(4, 4), Tile(2, 8)),
         folded_channels=8,
+        registers=27,
         product=2,
     ),
     "xtensa": Compiler(
@@ -46,6 +49,7 @@ _COMPILERS = {
         (Tile(1, 3),),
         (Tile(4, 2), Tile(2, 4), Tile(1, 8)),
         folded_channels=4,
+        registers=14,
         product=2,
         byte_load=2,
     ),
@@ -54,6 +58,7 @@ _COMPILERS = {
         (Tile(1, 3),),
         (Tile(4, 4), Tile(2, 8)),
         folded_channels=4,
+        registers=14,
         product=1,
     ),
 }

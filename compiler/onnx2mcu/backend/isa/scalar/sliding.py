@@ -22,6 +22,8 @@ _MOST_TAPS = 25
 _MOST_SPAN = 9
 _LOOP_PRODUCTS = 36
 """In the body of the loop. A row of up to twice as many is written out whole."""
+_OTHER_REGISTERS = 7
+"""Beside the weights, sums and rows: for an input, a product, the output and its terms."""
 _CALL = instructions(30, loads=12, branches=2)
 
 
@@ -100,13 +102,22 @@ class _Slide:
     sweep: _Sweep
     is_masked: bool
 
+    @property
+    def _spilled(self) -> float:
+        """The share of the weights that find no register, and are loaded for each product."""
+        job = self.job
+        wanted = job.taps + self.sweep.open_sums + job.down.size + _OTHER_REGISTERS
+        lacking = max(wanted - compiler_for(job.request.target).registers, 0)
+        return 0 if self.numbers.arithmetic.is_float else min(lacking / job.taps, 1)
+
     def _work_of(self, advances: tuple[_Advance, ...]) -> Work:
         arithmetic, target = self.numbers.arithmetic, self.job.request.target
         columns = [c for advance in advances for c in advance.columns if c.index is not None]
         rows, outputs = self.job.down.size, sum(advance.output >= 0 for advance in advances)
+        product = arithmetic.product_work(target) + self._spilled * instructions(1, loads=1)
         return (
             compiler_for(target).load(arithmetic.x).unrolled(rows * len(columns))
-            + arithmetic.product_work(target).unrolled(rows * sum(len(c.uses) for c in columns))
+            + product.unrolled(rows * sum(len(c.uses) for c in columns))
             + arithmetic.output_work(target).unrolled(outputs)
         )
 
