@@ -9,7 +9,7 @@ from onnx2mcu.ir.types import Shape
 
 
 @dataclass(frozen=True)
-class Axis:
+class WindowAxis:
     """Its methods that take an Index give C."""
 
     inputs: int
@@ -77,8 +77,8 @@ class Axis:
         return f"{(distance + (self.dilation - 1)).operand} / {self.dilation}"
 
 
-def axes_of(window: Window, shape: Shape) -> tuple[Axis, Axis]:
+def axes_of(window: Window, shape: Shape) -> tuple[WindowAxis, WindowAxis]:
     """Down the rows and across the columns of an input."""
     parts = window.positions(shape), window.size, window.strides, window.dilations, window.before
-    down, across = (Axis(shape[1 + i], *(part[i] for part in parts)) for i in (0, 1))
+    down, across = (WindowAxis(shape[1 + i], *(part[i] for part in parts)) for i in (0, 1))
     return down, across

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from onnx2mcu.backend.conv.axis import Axis
+from onnx2mcu.backend.conv.axis import WindowAxis
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.staging import Staging
 from onnx2mcu.ir.types import Array
@@ -27,7 +27,7 @@ class Cells(Staging):
     """Of putting one."""
 
     @staticmethod
-    def shared_axis(job: Job) -> Axis | None:
+    def shared_axis(job: Job) -> WindowAxis | None:
         """That along which the cells lie, if its windows overlap."""
         axis = job.across if job.across.outputs > 1 else job.down
         is_shared = axis.outputs > 1 and axis.dilation == 1 and axis.stride < axis.size

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from onnx2mcu.backend.conv.axis import Axis, axes_of
+from onnx2mcu.backend.conv.axis import WindowAxis, axes_of
 from onnx2mcu.backend.index import Index
 from onnx2mcu.backend.kernel import Request
 from onnx2mcu.backend.operand import Operand
@@ -52,15 +52,15 @@ class Job:
         return self.request.y
 
     @cached_property
-    def axes(self) -> tuple[Axis, Axis]:
+    def axes(self) -> tuple[WindowAxis, WindowAxis]:
         return axes_of(self.conv.window, self.x.shape)
 
     @property
-    def down(self) -> Axis:
+    def down(self) -> WindowAxis:
         return self.axes[0]
 
     @property
-    def across(self) -> Axis:
+    def across(self) -> WindowAxis:
         return self.axes[1]
 
     @property

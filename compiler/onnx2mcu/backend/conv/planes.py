@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from onnx2mcu.backend.conv.axis import Axis
+from onnx2mcu.backend.conv.axis import WindowAxis
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.packer import round_up
 from onnx2mcu.backend.conv.staging import Staging
@@ -27,8 +27,8 @@ class Planes(Staging):
 
     template = "conv/planes"
 
-    down: Axis
-    across: Axis
+    down: WindowAxis
+    across: WindowAxis
     in_high_byte: bool
     """Each value is 256 times an int8."""
 

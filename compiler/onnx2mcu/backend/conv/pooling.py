@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from onnx2mcu.backend.conv.axis import Axis, axes_of
+from onnx2mcu.backend.conv.axis import WindowAxis, axes_of
 from onnx2mcu.backend.index import Index
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.ir.ops import Window
@@ -58,8 +58,8 @@ class Fold:
 class _Pool:
     """What conv/pool.c.j2 prints."""
 
-    down: Axis
-    across: Axis
+    down: WindowAxis
+    across: WindowAxis
 
     @property
     def spells_columns(self) -> bool:

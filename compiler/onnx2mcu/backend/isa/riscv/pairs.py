@@ -7,14 +7,14 @@ sums the high halves and `both` the whole words, from which the first pixel's su
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnx2mcu.backend.conv.epilogue import HIGH, SHIFT, Epilogue, plan_epilogue
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.micro import Micro, Strips
-from onnx2mcu.backend.conv.packer import Field, Packing
+from onnx2mcu.backend.conv.packer import Field, Packing, round_up
 from onnx2mcu.backend.conv.staging import Abreast, Source
 from onnx2mcu.backend.isa.riscv.routine import CHANNELS, PairLoops, assembled
 from onnx2mcu.backend.kernel import Routine
@@ -23,6 +23,8 @@ from onnx2mcu.ir.types import INT8, INT32, UINT8, UINT32, Array
 from onnx2mcu.targets import Work
 
 _PIXELS = 4
+_MANY_PIXELS = 9
+"""In a call of so many, the few that are left over take a short routine that layers share."""
 _UNROLLS = (4, 3, 2, 5)
 _STEP_INSTRUCTIONS, _TURN_INSTRUCTIONS = 68, 3
 _STAGING = Abreast(lanes=2, value=Work(2.7, loads=1, branches=0.06, code_bytes=300))
@@ -82,15 +84,15 @@ def paired(job: Job) -> Iterator[Micro]:
     if epilogue is None or _overflows(epilogue.weights):
         return
     unroll = _unroll(job.taps * job.depth)
-    packing, turns = _packing(epilogue, unroll), math.ceil(job.taps * job.depth / (2 * unroll))
-    loops = {
-        key: PairLoops(pairs, unroll, epilogue.form == "high", conv.dtype)
-        for key, pairs in (("tile", 2), ("pair", 1))
-    }
+    packing = _packing(epilogue, unroll)
+    steps = round_up(job.taps * job.depth, 2 * unroll) // 2
+    tile = PairLoops(2, unroll, epilogue.form == "high", conv.dtype)
+    pair = replace(tile, pairs=1, unroll=1 if job.pixels >= _MANY_PIXELS else unroll)
+    loops = {"tile": tile, "pair": pair}
 
     def work(pixels: int) -> Work:
-        code = assembled(loops["tile" if pixels == _PIXELS else "pair"])
-        return code.call_work(job.request.target, packing.records(job.channels), turns)
+        chosen, tiles = tile if pixels == _PIXELS else pair, packing.records(job.channels)
+        return assembled(chosen).call_work(job.request.target, tiles, steps // chosen.unroll)
 
     def routine(key: str) -> Routine:
         code = assembled(loops[key])
@@ -101,13 +103,13 @@ def paired(job: Job) -> Iterator[Micro]:
     yield Micro(
         "riscv/conv",
         "riscv/pairs",
-        _Pairing(epilogue, turns * unroll),
+        _Pairing(epilogue, steps),
         Strips(_PIXELS, (2, 1)) if "tile" in used else Strips(2, (1,)),
         _STAGING,
         {"weights": packing},
         {key: routine(key) for key in used},
         work,
-        Needs(turns * unroll * _PIXELS * UINT32.itemsize),
+        Needs(steps * _PIXELS * UINT32.itemsize),
         ("onnx2mcu_riscv.h",),
         {"padding": np.full(job.depth, conv.pad_value, INT8)} if is_padded else {},
     )

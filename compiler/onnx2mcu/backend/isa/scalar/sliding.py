@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
-from onnx2mcu.backend.conv.axis import Axis
+from onnx2mcu.backend.conv.axis import WindowAxis
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.micro import Micro, Strips
 from onnx2mcu.backend.conv.staging import Rows
@@ -55,11 +55,11 @@ class _Sweep:
     tail: tuple[_Advance, ...]
 
 
-def _open_sums(across: Axis) -> int:
+def _open_sums(across: WindowAxis) -> int:
     return math.ceil(across.span / across.stride)
 
 
-def _advance(across: Axis, output: int, moved: int = 0) -> _Advance:
+def _advance(across: WindowAxis, output: int, moved: int = 0) -> _Advance:
     """`moved` is the outputs by which the pointers have advanced."""
     stride, columns = across.stride, []
     for reach in range(max(across.span - stride, 0), across.span):
@@ -78,7 +78,7 @@ def _advance(across: Axis, output: int, moved: int = 0) -> _Advance:
 
 
 @cache
-def _sweep(across: Axis, unroll: int) -> _Sweep:
+def _sweep(across: WindowAxis, unroll: int) -> _Sweep:
     open_sums, stride = _open_sums(across), across.stride
     first = max(0, math.ceil((across.before - max(across.span - stride, 0)) / stride))
     alike = range(first, min(across.clear_outputs.stop, across.outputs - open_sums + 1))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx2mcu.backend.conv.axis import Axis
+from onnx2mcu.backend.conv.axis import WindowAxis
 from onnx2mcu.backend.conv.epilogue import Epilogue
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.line import Line
@@ -44,7 +44,7 @@ class Stretch(NamedTuple):
     column: int
 
 
-def _stretches(across: Axis, most: int) -> tuple[dict[Block, str], list[Stretch]]:
+def _stretches(across: WindowAxis, most: int) -> tuple[dict[Block, str], list[Stretch]]:
     """Whole blocks in the middle. The two ends, which the padding sets apart, share the rest."""
     middle = -(-across.outputs // most) - 2
     rest = across.outputs - middle * most
