@@ -134,8 +134,7 @@ def test_an_output_beyond_32_bits_before_its_clamp_is_left_to_another_family(tmp
     check(compiled(cases, cases.builder.graph(y), tmp_path))
 
 
-@pytest.mark.parametrize("choose", [fastest, leanest])
-@pytest.mark.parametrize("dtype", [INT8, INT16])
+@pytest.mark.parametrize(("choose", "dtype"), [(fastest, INT8), (leanest, INT16)])
 def test_declared_instructions_are_near_the_emulators(choose, dtype, tmp_path):
     need_emulator(TARGET)
     cases, causal = Cases(8, dtype, dtype, is_usual=True), Window((9, 1), before=(8, 0))

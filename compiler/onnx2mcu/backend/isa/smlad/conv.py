@@ -11,7 +11,12 @@ from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.micro import Micro, Strips
 from onnx2mcu.backend.conv.packer import Field, Packing
 from onnx2mcu.backend.conv.staging import InPlace, Staging, Windows
-from onnx2mcu.backend.isa.smlad.rescaling import Rescaling, any_epilogue, around, one_word_methods
+from onnx2mcu.backend.isa.smlad.rescaling import (
+    Rescaling,
+    any_epilogue,
+    one_word_methods,
+    record_fields,
+)
 from onnx2mcu.backend.isa.smlad.thumb import HEADERS
 from onnx2mcu.backend.isa.smlad.tile import DualTile, Pairing, TileCode
 from onnx2mcu.backend.kernel import Routine
@@ -122,14 +127,14 @@ def _paired(job: Job) -> tuple[Pairing, Epilogue, tuple[Field, ...]] | None:
         if folded.min() >= limits(INT16)[0]:  # Only -128 before a negative weight is less.
             weights = Field("(256 * weight + the next)", folded.astype(INT16), step=2)
             correction = -_FOLDED_OFFSET * rows[:, 1::2].sum(axis=1, dtype=INT64)
-            return "folded", epilogue, around(weights, epilogue, correction)
+            return "folded", epilogue, record_fields(weights, epilogue, correction)
     if (epilogue := any_epilogue(job)) is None:
         return None
     rows, name = rows_of(epilogue), "weights"
     if job.x.dtype == INT8:  # SXTB16 takes every other byte of the input.
         rows, name = rows.reshape(len(rows), -1, 2, 2).swapaxes(2, 3), "(weights 0, 2, 1, 3)"
     weights = Field(name, rows, step=2, woven=1 + has_bytes)
-    return "bytes" if has_bytes else "halves", epilogue, around(weights, epilogue)
+    return "bytes" if has_bytes else "halves", epilogue, record_fields(weights, epilogue)
 
 
 def _micro(strip: DualStrip, fields: tuple[Field, ...]) -> Micro:

@@ -16,7 +16,7 @@ from onnx2mcu.backend.conv.micro import Micro, Strips
 from onnx2mcu.backend.conv.packer import Field, Packing
 from onnx2mcu.backend.conv.staging import Rows
 from onnx2mcu.backend.isa.smlad.block import Block, BlockCode, Depthwise
-from onnx2mcu.backend.isa.smlad.rescaling import Rescaling, any_epilogue, around
+from onnx2mcu.backend.isa.smlad.rescaling import Rescaling, any_epilogue, record_fields
 from onnx2mcu.backend.isa.smlad.thumb import HEADERS
 from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.ops import Window
@@ -64,9 +64,9 @@ def _stretches(across: WindowAxis, most: int) -> tuple[dict[Block, str], list[St
 def _records(layer: Depthwise, epilogue: Epilogue, weights: Array) -> dict[str, Packing]:
     taps, rows = np.array(layer.taps), weights.reshape(len(weights), -1)
     halves = (rows[:, taps] * (taps >= 0)) << epilogue.gain[:, None]
-    order = "; ".join(" with ".join(map(str, rows)) for rows in layer.passes)
-    field = Field(f"(weights of kernel rows {order})", halves.astype(INT16))
-    return {"weights": Packing(around(field, epilogue), UINT32)}
+    order = ", then ".join(" woven with ".join(f"row {r}" for r in rows) for rows in layer.passes)
+    field = Field(f"(weights of {order})", halves.astype(INT16))
+    return {"weights": Packing(record_fields(field, epilogue), UINT32)}
 
 
 def _routines(codes: Mapping[str, BlockCode]) -> dict[str, Routine]:

@@ -42,15 +42,18 @@ def _scales(epilogue: Epilogue) -> dict[str, Array]:
     return (full if epilogue.form == "full" else {}) | {"shift": np.minimum(shift, 32)} | further
 
 
-def around(weights: Field, epilogue: Epilogue, correction: Array | int = 0) -> tuple[Field, ...]:
-    """A record's fields. A 32-bit sum may wrap on its way, so its corrected bias may too."""
+def _field(words: dict[str, Array]) -> Field:
+    name = "{" + ", ".join(words) + "}" if len(words) > 1 else next(iter(words))
+    return Field(name, np.stack(list(words.values()), axis=1).astype(INT32))
+
+
+def record_fields(
+    weights: Field, epilogue: Epilogue, correction: Array | int = 0
+) -> tuple[Field, ...]:
+    """A 32-bit sum may wrap on its way, so its corrected bias may too."""
     bias, scales = np.asarray(epilogue.bias + correction, INT64), _scales(epilogue)
     head = {"bias": bias} | ({"bias >> 32": bias >> 32} if epilogue.is_long else {})
-    first, last = (
-        Field("{" + ", ".join(words) + "}", np.stack(list(words.values()), axis=1).astype(INT32))
-        for words in (head, scales)
-    )
-    return first, weights, last
+    return _field(head), weights, _field(scales)
 
 
 @dataclass(frozen=True)
