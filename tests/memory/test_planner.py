@@ -138,3 +138,14 @@ def test_a_transposed_input_and_channel_slices_are_streamed():
     graph = builder.graph(builder.add(Reduce("mean", (1, 2)), add(builder, *halves)))
     assert planned(graph, least_ram=True).size < 1.25 * image.nbytes
     assert_c_matches(graph, random_inputs(graph, 0, 2), optimize="ram")
+
+
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("perm", [(0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 3, 2)])
+def test_an_output_takes_the_bytes_that_a_transpose_has_passed(perm, optimize):
+    builder = Builder()
+    image = builder.input((1, 3, 96, 16), FLOAT)
+    graph = builder.graph(y := conv(builder, builder.transpose(image, perm), channels=1))
+    if perm[1] == 2:
+        assert planned(graph, least_ram=True).size < image.nbytes + y.nbytes / 2
+    assert_c_matches(graph, random_inputs(graph, 0, 2), optimize=optimize)

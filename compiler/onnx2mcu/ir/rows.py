@@ -4,8 +4,10 @@ A row is one index along axis 1 of a [1, rows, columns, channels] tensor. Kernel
 no other rows, and the memory plan rests on that promise.
 """
 
+import math
+
 from onnx2mcu.ir.graph import Node, Tensor
-from onnx2mcu.ir.ops import Window
+from onnx2mcu.ir.ops import Transpose, Window
 from onnx2mcu.ir.traits import RowWork, Windowed
 
 
@@ -51,6 +53,14 @@ def rows_read(node: Node, position: int, first: int, last: int) -> range:
         return range(first, last)
     axis = node.axis_maps[position][1]
     return axis.reads(first, last, height(x)) if axis.to == 1 else range(height(x))
+
+
+def bytes_passed(node: Node, first: int) -> int:
+    """The bytes at the start of its input that a Transpose has no use for from row `first` on."""
+    if not isinstance(node.op, Transpose) or not first:
+        return 0
+    x = node.inputs[0]
+    return first * math.prod(x.shape[node.op.perm[1] + 1 :]) * x.dtype.itemsize
 
 
 def rows_written(node: Node, output: Tensor, first: int, last: int) -> range:

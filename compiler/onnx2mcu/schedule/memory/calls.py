@@ -1,12 +1,13 @@
 """The kernel calls of a stage, and which rows are alive at each of them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.plan import Call
 from onnx2mcu.ir.rows import (
     accumulates,
+    bytes_passed,
     height,
     reads_in_one_piece,
     row_bytes,
@@ -54,6 +55,15 @@ def _still_needed(calls: Sequence[Call], tensor: Tensor) -> list[range]:
     return needed[::-1]
 
 
+def _passed(calls: Sequence[Call], tensor: Tensor) -> list[int]:
+    """For each call, the bytes at the tensor's start that it and all later readers pass over."""
+    passed = [
+        bytes_passed(call.node, call.first) if tensor in call.node.inputs else tensor.nbytes
+        for call in reversed(calls)
+    ]
+    return list(accumulate(passed, min))[::-1]
+
+
 def _written_so_far(calls: Sequence[Call], tensor: Tensor) -> Iterator[range]:
     hull = range(0)
     for node, first, last, _ in calls:
@@ -80,10 +90,13 @@ def ring_of(calls: Sequence[Call], tensor: Tensor, step: int) -> tuple[int, int]
 def unsafe_distances(calls: Sequence[Call], old: Tensor, new: Tensor) -> tuple[int, int]:
     """The open range of (new's address - old's) at which `calls` destroy a row that they need."""
     low, high = old.nbytes, -new.nbytes
-    alive = zip(_still_needed(calls, old), _written_so_far(calls, new), strict=True)
-    for needed, written in alive:
+    alive = zip(
+        _still_needed(calls, old), _passed(calls, old), _written_so_far(calls, new), strict=True
+    )
+    for needed, passed, written in alive:
         if needed and written:
-            low = min(low, needed.start * row_bytes(old) - written.stop * row_bytes(new))
+            start = max(needed.start * row_bytes(old), passed)
+            low = min(low, start - written.stop * row_bytes(new))
             high = max(high, needed.stop * row_bytes(old) - written.start * row_bytes(new))
     return low, high
 

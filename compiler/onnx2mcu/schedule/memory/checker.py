@@ -14,6 +14,7 @@ from onnx2mcu.ir.ops import Concat, Elementwise, Reshape, Slice
 from onnx2mcu.ir.plan import ARENA_ALIGN, WORD, Call, Needs, Plan, Stage
 from onnx2mcu.ir.rows import (
     accumulates,
+    bytes_passed,
     reads_in_one_piece,
     row_bytes,
     rows_read,
@@ -95,9 +96,11 @@ class _Replay:
         for span in self._spans(tensor, rows):
             self.arena.write(*span)
 
-    def _expect(self, tensor: Tensor, rows: range | None, reader: str) -> None:
-        if tensor.data is None:
-            intact = all(self.arena.holds(*span) for span in self._spans(tensor, rows))
+    def _expect(self, tensor: Tensor, rows: range | None, reader: str, passed: int = 0) -> None:
+        """The first `passed` bytes of those rows are not read."""
+        for address, length, number in self._spans(tensor, rows) if tensor.data is None else ():
+            cut, passed = min(passed, length), max(passed - length, 0)
+            intact = cut == length or self.arena.holds(address + cut, length - cut, number + cut)
             _prove(intact, f"{reader} would find its values overwritten")
 
     def _expect_one_piece(self, tensor: Tensor, rows: range) -> None:
@@ -133,8 +136,9 @@ class _Replay:
         _prove(0 <= first < last <= min(work_rows(node), first + most_rows), f"{name} has bad rows")
         reads = [(x, rows_read(node, i, first, last)) for i, x in enumerate(node.inputs)]
         writes = [(y, rows_written(node, y, first, last)) for y in node.outputs]
+        passed = bytes_passed(node, first)
         for position, (x, rows) in enumerate(reads):
-            self._expect(x, rows, name)
+            self._expect(x, rows, name, passed)
             self._expect_room(x, rows, needs)
             if reads_in_one_piece(node, position):
                 self._expect_one_piece(x, rows)
@@ -149,9 +153,11 @@ class _Replay:
             self._write(y, rows)
         self._use_scratch(call, needs)
         # A kernel may read and write in any order within a call.
-        for tensor, rows in reads + writes:
-            if tensor in node.outputs or not self._in_place(node, tensor):
-                self._expect(tensor, rows, name)
+        for x, rows in reads:
+            if not self._in_place(node, x):
+                self._expect(x, rows, name, passed)
+        for y, rows in writes:
+            self._expect(y, rows, name)
 
     def _expect_aligned(self, offset: int, align: int, what: str) -> None:
         _prove(offset % align == 0 and self.plan.align % align == 0, f"{what} is misaligned")
