@@ -14,12 +14,13 @@ A kernel's template is the body of a C function. It sees its `params`, and:
 - `index(...)` for arithmetic (backend/index.py), and `repeat` in kernels/loops.j2 for loops.
 
 It computes rows [first, last), for any such range of at most Request.rows, in any order of calls.
-It reads only ir.rows.rows_read and Needs.overread, and writes only its own rows and its
-scratch: the rest of its output may be where its input still lies. The output rows of a call are
-contiguous from `y.row("first")`, and so are the input rows of a pointwise window. Other windows
-find each input row by `x.row(...)`, since the rows may lie in a ring. A tensor starts on a word,
-but its rows do only if their size allows. The backend loops over a batch, and appends the
-expression of a FusedConv, so a template must not `return`, except with a status if `can_fail`.
+It reads only ir.rows.rows_read, less ir.rows.bytes_passed, and loads at most Needs.overread more.
+It writes only its own rows and its scratch: the rest of its output may be where its input still
+lies. The output rows of a call are contiguous from `y.row("first")`, and so are the input rows of a
+pointwise window. Other windows find each input row by `x.row(...)`, since the rows may lie in a
+ring. A tensor starts on a word, but its rows do only if their size allows. The backend loops over a
+batch, and appends the expression of a FusedConv, so a template must not `return`, except with a
+status if `can_fail`.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -101,8 +102,3 @@ class Kernel:
 
 
 Family = Callable[[Request], Iterator[Kernel]]
-
-
-def rough_work(request: Request, each: float) -> Work:
-    """So many instructions for each product, or for each value where there are no products."""
-    return Work(each * max(request.node.macs, request.x.size, request.y.size))
