@@ -23,7 +23,7 @@ from onnx2mcu.text import printable
 MOST_ARENA_BYTES = 1 << 30
 """The generated C indexes the arena with int."""
 
-_FOR_SPEED, _FOR_RAM = 10.0, 0.3
+_FOR_SPEED, _FOR_RAM = 4.0, 0.3
 """How many percent of RAM are worth one percent of the cycles."""
 _SMALL_ARENA = 4096
 """A plan for speed pays no cycles to get below this."""
