@@ -38,7 +38,7 @@ class Compiler:
 _COMPILERS = {
     "rv32imc": Compiler(
         (Tile(3, 4), Tile(4, 2), Tile(2, 6), Tile(1, 8)),
-        (Tile(2, 3), Tile(1, 8)),
+        (Tile(2, 3), Tile(1, 6)),
         (Tile(4, 4), Tile(2, 8)),
         folded_channels=8,
         registers=27,
