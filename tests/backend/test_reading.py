@@ -16,7 +16,7 @@ from onnx2mcu.options import Options
 from support.c import as_model
 from support.random_graphs import float_graph, integer_network
 
-TARGETS = ("portable", "esp32c3")
+TARGETS = ("portable", "esp32c3", "esp32", "cortex-m4")
 IDLE = re.compile(r"[\w)\]] (?:\* [01]|[-+] 0)(?![\w.])|[(\[=,] ?(?:[01] \*|0 \+) ")
 COUNTED = re.compile(r"for \(int (\w+) = (\d+); \1 < (\d+); \1(?:\+\+| \+= (\d+))")
 

@@ -8,7 +8,7 @@ import pytest
 
 from onnx2mcu import passes, resources
 from onnx2mcu.backend import plain
-from onnx2mcu.backend.kernel import Kernel, rough_work
+from onnx2mcu.backend.kernel import Kernel
 from onnx2mcu.ir import ops, serial
 from onnx2mcu.ir.graph import Op
 from onnx2mcu.ir.reference import run_model
@@ -20,6 +20,7 @@ from onnx2mcu.lowering.forms import FORMS, integer_form
 from onnx2mcu.lowering.ranged import Ranged
 from onnx2mcu.lowering.weighted_sum import WeightedSum, store
 from onnx2mcu.quantize import float_islands, import_quantized, quantize
+from onnx2mcu.targets import Work
 from quantize.quantizing import Net, normal, sqnr
 from support.c import assert_c_matches
 from support.small_networks import labels
@@ -80,7 +81,7 @@ for (int i = 0; i < {{ count }}; i++) {
 def kernel(op, request):
     step = int(np.prod(request.y.shape[op.axis + 1 :]))
     params = {"count": request.y.size, "run": step * request.y.shape[op.axis], "step": step}
-    return Kernel("difference", params, work=rough_work(request, 8))
+    return Kernel("difference", params, work=Work(8 * request.y.size))
 
 
 @pytest.fixture
