@@ -97,11 +97,13 @@ def test_a_padded_depthwise_layer_can_do_without_scratch(tmp_path):
     wide = Window((5, 5), before=(2, 2), after=(2, 2))
     outputs = [
         cases.conv(cases.input((1, 4, 13, 24), dtype), window, 24, groups=24, weight_type=dtype)
-        for window in (SAME, replace(SAME, strides=(2, 2)), wide)
+        for window in (SAME, replace(SAME, strides=(2, 2)), wide, Window((2, 2), before=(1, 0)))
         for dtype in (INT8, INT16)
     ]
     assert all(leanest(offered(cases, y)).needs.scratch == 0 for y in outputs)
-    check(compiled(cases, cases.builder.graph(*outputs), tmp_path, leanest))
+    graph = cases.builder.graph(*outputs)
+    assert {bool(node.op.pad_value) for node in graph.nodes} == {False, True}
+    check(compiled(cases, graph, tmp_path, leanest))
 
 
 def test_a_dense_row_needs_no_scratch():

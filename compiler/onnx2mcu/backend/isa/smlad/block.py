@@ -86,10 +86,11 @@ class BlockCode(Thumb):
     from row 0 to each row that has a pass of its own.
     """
 
-    def __init__(self, layer: Depthwise, block: Block, masks: bool) -> None:
+    def __init__(self, layer: Depthwise, block: Block, outside: float = 0) -> None:
+        """`outside` is the share of rows that it must mask, if any."""
         super().__init__()
         rescaling, size = layer.rescaling, layer.stored.itemsize
-        self.layer, self.block, self.masks = layer, block, masks
+        self.layer, self.block, self.outside, self.masks = layer, block, outside, outside > 0
         self.columns = block.columns(layer.window)
         self.other_row, out, end = map(self.take, ("other row", "input a", "input b"))
         self.sums = [self.take_sum(f"sum{i}", rescaling.sum_words) for i in range(block.outputs)]
@@ -137,15 +138,31 @@ class BlockCode(Thumb):
         self.emit("add", self.source, "r4", start)
 
     def _pass(self, rows: tuple[int, ...], distance: str) -> None:
-        weights, pointer = self.w[: self.layer.words(rows)], self.source
+        weights = self.w[: self.layer.words(rows)]
         self.load_next(self.record, weights if self.started else [*self.sums[0], *weights])
         if not self.started:
             self.spread_bias(self.sums)
+        inside, done = self.label(), self.label()
         if self.masks:
-            self._mask(rows, weights)
+            self.load(_A, f"[sp, #{4 * self.frame_words + self.saved_bytes}]")
+            self.emit("tst", _A, f"#{sum(1 << row for row in rows)}")
+            self.emit("beq", f"{inside}f", taken=1 - self.outside, size=2)
+            with self.repeated(len(rows) * self.outside):
+                if len(rows) == 2:
+                    self._mask(weights)
+                else:
+                    self._skip(rows, weights, done)
+            self.place(inside)
         if len(rows) == 2:
             self._paired_rows()
             return
+        with self.repeated(1 - self.outside):
+            self._single_row(rows, distance)
+        if self.masks:
+            self.place(done)
+
+    def _single_row(self, rows: tuple[int, ...], distance: str) -> None:
+        pointer = self.source
         if rows != (0,):
             pointer = self.w[-1] if len(self.layer.passes[-1]) == 2 else self.other_row
             self.load(pointer, distance)
@@ -168,25 +185,31 @@ class BlockCode(Thumb):
             for output, tap in uses:
                 self._product("d", output, _A, self.w[tap])
 
-    def _mask(self, rows: tuple[int, ...], weights: list[str]) -> None:
-        """A row of padding adds a constant, and then any real row stands in under zero weights."""
-        self.load(_A, f"[sp, #{4 * self.frame_words + self.saved_bytes}]")
-        self.emit("tst", _A, f"#{sum(1 << row for row in rows)}")
-        self.emit("beq", f"{(inside := self.label())}f", taken=1, size=2)
-        with self.repeated(0):
-            self.emit("sbfx", _B, _A, f"#{rows[-1]}", "#1")
-            self.emit("sbfx", _A, _A, f"#{rows[0]}", "#1")
-            self.emit("pkhbt", _A, _A, _B)
-            if self.layer.pad_value:
-                self.load(_B, _PADDING)
-                self.emit("and", _B, _A)
-                is_wide = len(self.sums[0]) == 2
-                for total in self.sums if self.started or is_wide else self.sums[:1]:
-                    for weight in weights:
-                        self.multiply("d", total, _B, weight, total)
-            for weight in weights:
-                self.emit("bic", weight, _A)
-        self.place(inside)
+    def _skip(self, rows: tuple[int, ...], weights: list[str], done: int) -> None:
+        """A row of padding adds a constant, with no inputs to load."""
+        started = set(self.started)
+        self.load(_B, _PADDING)
+        # Zeros add nothing, but a first product also starts the sums from the bias.
+        for weight in weights if self.layer.pad_value else weights[: not started]:
+            for output in reversed(range(len(self.sums))):
+                self._product("d", output, _B, weight)
+        self.started = started
+        if rows == (0,) and any(column == 0 for column, _ in self.columns):
+            self.emit("add", self.source, f"#{self.layer.dtype.itemsize}")
+        self.emit("b", f"{done}f", taken=1)
+
+    def _mask(self, weights: list[str]) -> None:
+        """Of two rows, one of padding adds its constant. Its stand-in then meets zero weights."""
+        self.emit("sbfx", _B, _A, "#1", "#1")
+        self.emit("sbfx", _A, _A, "#0", "#1")
+        self.emit("pkhbt", _A, _A, _B)
+        self.load(_B, _PADDING)
+        self.emit("and", _B, _A)
+        live = self.sums if self.started or len(self.sums[0]) == 2 else self.sums[:1]
+        for weight in weights:
+            for total in live if self.layer.pad_value else ():
+                self.multiply("d", total, _B, weight, total)
+            self.emit("bic", weight, _A)
 
     def _fetch(self, register: str, pointer: str, column: int | None, steps_on: bool) -> None:
         size = self.layer.dtype.itemsize

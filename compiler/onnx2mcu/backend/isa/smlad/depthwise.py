@@ -73,12 +73,18 @@ def _routines(codes: Mapping[str, BlockCode]) -> dict[str, Routine]:
     return {key: Routine("smlad/block", {"code": c}, c.code_bytes) for key, c in codes.items()}
 
 
+def _padding_share(down: WindowAxis) -> float:
+    rows = np.arange(down.outputs)[:, None] * down.stride + np.arange(down.size) - down.before
+    return float(np.mean((rows < 0) | (rows >= down.inputs)))
+
+
 def _along_rows(job: Job, layer: Depthwise, epilogue: Epilogue, staging: Rows) -> Iterator[Micro]:
     names, stretches = _stretches(job.across, layer.most_outputs)
     if len(names) > _MOST_BLOCK_KINDS:
         return
     masks, target = staging.padding == "masked", job.request.target
-    codes = {name: _block_code(layer, block, masks) for block, name in names.items()}
+    outside = _padding_share(job.down) if masks else 0
+    codes = {name: _block_code(layer, block, outside) for block, name in names.items()}
     calls = (each.blocks * (codes[each.routine].work(target) + _ARGUMENTS) for each in stretches)
     work = sum(calls, Work())
     yield Micro(
@@ -110,7 +116,7 @@ def _down_the_line(job: Job, layer: Depthwise, epilogue: Epilogue) -> Iterator[M
     records, piece = _records(layer, epilogue, weights), replace(down, size=length)
 
     def micro(most: int) -> Micro:
-        codes = {n: _block_code(layer, Block(n, 0, piece.reach(n)), False) for n in (most, 1)}
+        codes = {n: _block_code(layer, Block(n, 0, piece.reach(n))) for n in (most, 1)}
         return Micro(
             f"smlad/signal {most}",
             "smlad/signal",
