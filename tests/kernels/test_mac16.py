@@ -79,7 +79,7 @@ def test_declared_instructions_are_near_the_emulators(dtype, best, tmp_path):
 
     def choose(offered):
         kernel = best(offered, key=lambda kernel: kernel.work.instructions)
-        declared[kernel.params["job"].y.shape] = kernel.work.instructions
+        declared.setdefault(kernel.params["job"].y.shape, kernel.work.instructions)
         return kernel
 
     graph = cases.builder.graph(*(cases.conv(cases.input(x), *rest) for x, *rest in layers))

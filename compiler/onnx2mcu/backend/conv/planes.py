@@ -14,7 +14,7 @@ _MOST_LISTED = 12
 _FILL = Work(4, branches=1, code_bytes=20)
 """For each word."""
 _CHANNEL = Work(16, branches=1, code_bytes=60)
-_ROW = Work(7, branches=1, code_bytes=30)
+_ROW = Work(5, branches=1, code_bytes=30)
 
 
 @dataclass(frozen=True)
