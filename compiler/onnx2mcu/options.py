@@ -82,8 +82,8 @@ class Options:
             "--quantize auto needs a goal: give --min-sqnr DB, such as 35.",
         )
         require(
-            self.min_sqnr is None or (self.quantize == "auto" and abs(self.min_sqnr) < 1000),
-            "--min-sqnr takes a finite number of dB, as the goal of --quantize auto.",
+            self.min_sqnr is None or (self.quantize is not None and abs(self.min_sqnr) < 1000),
+            "--min-sqnr takes a finite number of dB, and is used only with --quantize.",
         )
         require(
             self.calibrates or not self.pins,

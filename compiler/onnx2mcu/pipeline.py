@@ -1,18 +1,18 @@
 """The stages of a compile, in order."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from onnx2mcu import frontend, passes, quantize
 from onnx2mcu.codegen import Output, generate
 from onnx2mcu.data import Dataset, load_samples
+from onnx2mcu.data.missing import looks_for_nan
 from onnx2mcu.ir.model import Model
 from onnx2mcu.ir.types import INT8, INT16
 from onnx2mcu.options import Options, state_names
 from onnx2mcu.progress import Progress
 from onnx2mcu.record import provenance
-from onnx2mcu.report.describe import Noise
+from onnx2mcu.report import describe
 from onnx2mcu.samples import samples_for_all_ports
 
 
@@ -24,28 +24,30 @@ def _calibration(model: Model, options: Options, progress: Progress) -> Dataset 
     if options.calibration is None:
         return None
     path, optional = Path(options.calibration), [model.inputs[s.input].name for s in model.states]
-    return load_samples(path, model.inputs, options.images, optional, progress=progress)
+    missing = looks_for_nan(model.graph)
+    return load_samples(
+        path, model.inputs, options.images, optional, missing_values=missing, progress=progress
+    )
 
 
 def _quantized(
     model: Model, dataset: Dataset | None, options: Options, progress: Progress
-) -> tuple[Model, Mapping[str, Noise]]:
-    """The model in the types that were asked for, and its layers' noise."""
+) -> quantize.Quantized:
+    """The model in the types that were asked for."""
     if options.quantize in ("int8", "int16", "auto"):
         assert dataset is not None
-        result = quantize.quantize(
+        return quantize.quantize(
             _noted(model, *dataset.notices),
-            samples_for_all_ports(model, dataset),
+            samples_for_all_ports(model, dataset, progress),
             options.quantize,
             min_sqnr=options.min_sqnr,
             pins=options.pins,
             progress=progress,
         )
-        return result.model, result.noise
     if options.quantize is not None:
         dtype = INT8 if options.quantize == "weights-int8" else INT16
         model = quantize.quantize_weights(model, dtype)
-    return model, {}
+    return quantize.Quantized(model, {}, None)
 
 
 def compile_model(path: Path, name: str, options: Options, progress: Progress) -> Output:
@@ -58,7 +60,9 @@ def compile_model(path: Path, name: str, options: Options, progress: Progress) -
     model = quantize.import_quantized(replace(model, graph=passes.prepare(model.graph)))
     dataset = _calibration(model, options, progress)
     made = provenance(model, loaded.sha256, replace(options, name=name), dataset)
-    model, noise = _quantized(model, dataset, options, progress)
-    model = replace(model, graph=passes.finish(model.graph))
+    result = _quantized(model, dataset, options, progress)
+    if result.verdict is not None:
+        made["quality"] = describe.quality(result.verdict)
+    model = replace(result.model, graph=passes.finish(result.model.graph))
     model = _noted(model, *quantize.float_islands(model))
-    return generate(model, name, options, loaded.onnx, noise, made)
+    return generate(model, name, options, loaded.onnx, result.noise, made)

@@ -10,6 +10,12 @@ from onnx2mcu.data import Dataset
 from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import Array
+from onnx2mcu.progress import Progress, silent
+from onnx2mcu.quantize import node_runs
+
+_MOST_NODE_RUNS = 100_000
+"""About two seconds."""
+_GROWTH = 1.2
 
 
 class _Lazy(Sequence[Sequence[Array]]):
@@ -29,28 +35,45 @@ class _Lazy(Sequence[Sequence[Array]]):
         return self.sample_at(self.numbers[index])
 
 
-def _with_states(model: Model, public: Samples) -> Samples:
-    """The samples as one sequence, each with the state that the model has reached by then."""
+def _grows(held: Array) -> bool:
+    """Some cell is at its largest at the end, and clearly above where it was halfway."""
+    sizes = [np.abs(part, dtype=np.float32).max(0) for part in np.array_split(held, 8) if len(part)]
+    rising = (np.diff(sizes, axis=0) > 0).all(0)
+    return len(sizes) == 8 and bool(np.any(rising & (sizes[-1] > _GROWTH * sizes[3])))
+
+
+def _with_states(model: Model, public: Samples, progress: Progress) -> Samples:
+    """The samples as one sequence, each with the state that the model has reached by then.
+
+    While a state is still growing, as a slow filter's does, the sequence is played again.
+    """
+    count = len(public)
+    most = max(_MOST_NODE_RUNS // node_runs(model.graph) // max(count, 1), 1) * count
     states: dict[int, Array] = {}
     for state in model.states:
         port = model.inputs[state.input]
         # In a file, so that memory does not grow with the number of samples.
         with tempfile.TemporaryFile() as file:
-            shape = (len(public) + 1, *port.shape)
-            states[state.input] = np.memmap(file, port.dtype, "w+", shape=shape)
+            states[state.input] = np.memmap(file, port.dtype, "w+", shape=(most + 1, *port.shape))
 
     def sample_at(index: int) -> Sequence[Array]:
-        values = dict(zip(model.public_inputs, public[index], strict=True))
+        values = dict(zip(model.public_inputs, public[index % count], strict=True))
         values |= {position: np.array(held[index]) for position, held in states.items()}
         return [values[position] for position in sorted(values)]
 
-    for index in range(len(public)):
-        inputs = zip(model.inputs, sample_at(index), model.graph.inputs, strict=True)
+    done, length = 0, count
+    while done < length:
+        progress("Running the sequence", done, length)
+        inputs = zip(model.inputs, sample_at(done), model.graph.inputs, strict=True)
         outputs = run_graph(model.graph, [port.to_stored(v, x.dtype) for port, v, x in inputs])
+        done += 1
         for state in model.states:
             reached = model.outputs[state.output].from_stored(outputs[state.output])
-            states[state.input][index + 1] = reached
-    return _Lazy(sample_at, range(len(public)))
+            states[state.input][done] = reached
+        if done == length < most and any(_grows(held[:done]) for held in states.values()):
+            length = min(2 * length, most)
+    progress("Running the sequence", length, length)
+    return _Lazy(sample_at, range(length))
 
 
 def public_samples(model: Model, dataset: Dataset) -> Samples:
@@ -63,10 +86,10 @@ def public_samples(model: Model, dataset: Dataset) -> Samples:
     return _Lazy(sample_at, range(len(dataset.samples)))
 
 
-def samples_for_all_ports(model: Model, dataset: Dataset) -> Samples:
+def samples_for_all_ports(model: Model, dataset: Dataset, progress: Progress = silent) -> Samples:
     """States come from the data if it has real ones, and otherwise from running the model."""
     if len(dataset.ports) == len(model.inputs):
         samples = dataset.samples
         if all(any(row[state.input].any() for row in samples) for state in model.states):
             return samples
-    return _with_states(model, public_samples(model, dataset))
+    return _with_states(model, public_samples(model, dataset), progress)

@@ -7,6 +7,7 @@ from onnx2mcu.ir.builder import constant
 from onnx2mcu.ir.model import Model, Port
 from onnx2mcu.ir.reference import run_model
 from onnx2mcu.ir.types import FLOAT
+from onnx2mcu.judge import RIGHT, Collector
 from onnx2mcu.quantize.stacks import all_nodes
 from support.small_networks import POINTWISE, SAME, Network
 
@@ -81,6 +82,14 @@ def outputs_of(model, samples):
 def sqnr(model, quantized, samples):
     want, got = outputs_of(model, samples), outputs_of(quantized, samples)
     return 10 * np.log10((want @ want + 1e-30) / ((got - want) @ (got - want) + 1e-30))
+
+
+def weakest(model, quantized, samples):
+    """What the judge says of the weakest part, on these samples."""
+    collector = Collector([model.outputs[index] for index in model.public_outputs])
+    for want, got in zip(run_model(model, samples), run_model(quantized, samples), strict=True):
+        collector.add(want, got)
+    return collector.verdict(RIGHT).sqnr
 
 
 def layers(model):

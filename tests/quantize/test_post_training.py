@@ -22,6 +22,7 @@ from quantize.quantizing import (
     outputs_of,
     recurrent,
     sqnr,
+    weakest,
 )
 from support.random_graphs import float_graph, random_inputs
 from support.small_networks import SAME
@@ -67,10 +68,13 @@ def test_the_reported_noise_is_that_of_the_model():
     model = classifier()
     samples = normal(model, 16)
     result = quantize(model, samples, "int8")
-    assert result.sqnr == pytest.approx(sqnr(model, result.model, samples), abs=0.01)
-    assert result.noise["scores"].sqnr == pytest.approx(result.sqnr, abs=0.01)
+    measured = weakest(model, result.model, samples)
+    assert result.noise["scores"].sqnr == pytest.approx(measured, abs=0.5)
+    assert result.verdict.sqnr == pytest.approx(
+        weakest(model, result.model, normal(model, 64, 1)), abs=4
+    )
     assert set(result.noise) == {node.origin.name for node in model.graph.nodes}
-    assert all(25 < layer.sqnr < 60 and layer.clipped < 1e-3 for layer in result.noise.values())
+    assert all(20 < layer.sqnr < 60 and layer.clipped < 1e-3 for layer in result.noise.values())
 
 
 def test_two_runs_give_the_same_layers():
@@ -87,16 +91,17 @@ def test_int16_has_headroom_for_nearly_twice_what_it_saw():
     assert sqnr(model, result.model, normal(model, 16, spread=1.8)) > 60
 
 
-def test_one_sample_is_enough_to_run():
+def test_one_sample_is_enough_for_whoever_accepts_any_result():
     model = classifier()
-    assert sqnr(model, quantize(model, normal(model, 1), "int8").model, normal(model, 8, 1)) > 20
+    result = quantize(model, normal(model, 1), "int8", min_sqnr=0)
+    assert sqnr(model, result.model, normal(model, 8, 1)) > 20
 
 
 @pytest.mark.parametrize("mode", ["int8", "int16"])
 def test_constant_samples_give_their_own_answer(mode):
     model = classifier()
     samples = normal(model, 4, spread=0)
-    assert sqnr(model, quantize(model, samples, mode).model, samples) > 30
+    assert sqnr(model, quantize(model, samples, mode, min_sqnr=0).model, samples) > 30
 
 
 @pytest.mark.parametrize("high", [np.inf, 6.0])
@@ -234,7 +239,7 @@ def test_a_quantized_model_is_left_alone():
     model = classifier()
     once = quantize(model, normal(model, 4), "int8").model
     twice = quantize(once, normal(model, 4), "int16")
-    assert twice.model.graph is once.graph and twice.sqnr is None
+    assert twice.model.graph is once.graph and twice.verdict is None
     assert "already quantized" in twice.model.notices[-1]
 
 
@@ -273,4 +278,4 @@ def test_memory_does_not_grow_with_the_samples():
 def test_progress_runs_to_the_end_of_each_task():
     model, last = classifier(), {}
     quantize(model, normal(model, 4), "int8", progress=lambda task, *at: last.update({task: at}))
-    assert len(last) == 3 and all(done == total for done, total in last.values())
+    assert len(last) == 5 and all(done == total for done, total in last.values())

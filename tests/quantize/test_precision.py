@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,16 @@ from onnx2mcu.errors import InputError
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.types import FLOAT, INT8, INT16
 from onnx2mcu.quantize import float_islands, quantize
-from quantize.quantizing import Net, classifier, last_named, layers, normal, recurrent, sqnr
+from quantize.quantizing import (
+    Net,
+    classifier,
+    last_named,
+    layers,
+    normal,
+    recurrent,
+    sqnr,
+    weakest,
+)
 
 
 def weight_bytes(result):
@@ -16,19 +27,19 @@ def test_auto_pays_for_no_more_than_its_goal():
     model = classifier()
     samples = normal(model, 32)
     narrow, wide = (quantize(model, samples, mode) for mode in ("int8", "int16"))
-    goals = [narrow.sqnr - 15, narrow.sqnr + 8, wide.sqnr - 3]
+    goals = [narrow.verdict.sqnr - 15, narrow.verdict.sqnr + 8, wide.verdict.sqnr - 3]
     easy, middle, hard = results = [quantize(model, samples, "auto", min_sqnr=x) for x in goals]
     for goal, result in zip(goals, results, strict=True):
-        assert result.sqnr >= goal
-        assert sqnr(model, result.model, normal(model, 32, seed=1)) > goal - 3
+        assert weakest(model, result.model, samples) >= goal - 0.5
+        assert weakest(model, result.model, normal(model, 32, seed=1)) > goal - 3
     assert weight_bytes(easy) == weight_bytes(narrow)
-    assert easy.sqnr == narrow.sqnr
+    assert easy.verdict.sqnr == narrow.verdict.sqnr
     assert weight_bytes(middle) < weight_bytes(hard) <= weight_bytes(wide)
 
 
 def test_auto_names_the_best_that_it_found():
     model = classifier()
-    with pytest.raises(InputError, match=r"reaches 150 dB: the best found is \d\d\.\d dB"):
+    with pytest.raises(InputError, match=r"reaches 150 dB: at best, output 'y0' has \d\d\.\d dB"):
         quantize(model, normal(model, 8), "auto", min_sqnr=150)
 
 
@@ -123,16 +134,19 @@ def magnitudes():
 def test_what_16_bits_cannot_hold_stays_in_float_and_is_named():
     model, samples = magnitudes()
     result = quantize(model, samples, "int16")
-    assert result.sqnr > 40
-    assert "stay in float" in result.model.notices[0]
+    assert result.verdict.sqnr > 40
+    assert "float for 'a', 'b'" in result.model.notices[-1]
     assert "'root'" in float_islands(result.model)[0]
 
 
-def test_pins_forbid_islands_and_the_loss_is_reported():
+def test_pins_forbid_islands_and_the_advice_works():
     model, samples = magnitudes()
-    result = quantize(model, samples, "int16", pins=dict.fromkeys(["a", "b", "root"], "int16"))
-    assert not float_islands(result.model)
-    assert f"only {result.sqnr:.1f} dB" in result.model.notices[0]
+    pins = dict.fromkeys(["a", "b", "root"], "int16")
+    with pytest.raises(InputError, match="Remove the pins") as refusal:
+        quantize(model, samples, "int16", pins=pins)
+    accepted = float(re.search(r"--min-sqnr (-?\d+)", str(refusal.value))[1])
+    result = quantize(model, samples, "int16", pins=pins, min_sqnr=accepted)
+    assert "'root'" not in "".join(float_islands(result.model))
 
 
 def test_int8_widens_a_vector_that_would_ruin_the_result():
@@ -142,4 +156,4 @@ def test_int8_widens_a_vector_that_would_ruin_the_result():
     result = quantize(model, samples, "int8")
     assert result.model.graph.inputs[0].dtype == INT16
     assert layers(result.model)[0].op.weights.dtype == INT8
-    assert "are in int16" in result.model.notices[-1] and result.sqnr > 25
+    assert "int16 for 'x0'" in result.model.notices[-1] and result.verdict.sqnr > 25

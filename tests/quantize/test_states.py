@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from onnx2mcu.data import Dataset
 from onnx2mcu.ir.builder import constant
@@ -28,7 +27,8 @@ def quantized(model):
     frames = [sample[:1] for sample in normal(model, 128)]
     samples = samples_for_all_ports(model, Dataset(model.inputs[:1], frames, None, ()))
     result = quantize(model, samples, "int16")
-    reach = result.model.inputs[1].quant.scale.max() * 2**15
+    quant = result.model.inputs[1].quant
+    reach = np.inf if quant is None else quant.scale.max() * 2**15
     return result, reach, sqnr(model, result.model, [row[:1] for row in normal(model, 128, seed=1)])
 
 
@@ -36,7 +36,7 @@ def test_a_counter_behind_tanh_saturates_and_leaves_the_other_cells_their_bits()
     result, reach, measured = quantized(cells(lambda net, x: net.call("tanh", x)))
     assert reach < 128 * 40 / 16
     assert measured > 40
-    assert result.sqnr == pytest.approx(measured, abs=8)
+    assert result.verdict.sqnr > 30
 
 
 def test_a_counter_that_is_read_keeps_its_range():

@@ -66,7 +66,10 @@ def compile_command(
         ),
     ] = None,
     min_sqnr: Annotated[
-        float | None, Option(metavar="DB", help="What `auto` must reach.", rich_help_panel=_TYPES)
+        float | None,
+        Option(
+            metavar="DB", help="What every part of every output must reach.", rich_help_panel=_TYPES
+        ),
     ] = None,
     pin: Annotated[
         list[str] | None,

@@ -9,7 +9,7 @@ from onnx2mcu.cli.terminal import notices, say, table
 from onnx2mcu.firmware import Project
 from onnx2mcu.folder.manifest import Manifest, TensorEntry
 from onnx2mcu.frontend import Inspection
-from onnx2mcu.judge import Verdict
+from onnx2mcu.judge import Finding, Verdict
 from onnx2mcu.report.describe import exponent_text
 from onnx2mcu.text import printable
 from onnx2mcu.verify import Profile, Verification
@@ -68,6 +68,8 @@ def show_compile(manifest: Manifest, folder: Path) -> None:
         for entry in entries:
             say(_port(side, entry))
     weights = f"{manifest['weight_bytes']:,} of them weights"
+    for entry in manifest.get("quality", [])[:1]:
+        say(f"Noise  at its weakest, {Finding(**entry)}")
     say(f"MACs   {manifest['macs']:,}")
     say(f"RAM    {manifest['arena_bytes']:,} bytes")
     say(f"Flash  about {manifest['flash_bytes']:,} bytes, {weights}")

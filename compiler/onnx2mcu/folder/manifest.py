@@ -80,12 +80,27 @@ class Record(TypedDict):
     """Each input's least and greatest value in calibration, rounded outwards."""
 
 
+class QualityEntry(TypedDict):
+    """One part of an output, as samples that were not fitted to are expected to give it."""
+
+    output: str
+    part: str
+    """Its indices, such as "[:, :, 4:6]". Empty for the whole output."""
+    sqnr: float
+    """In dB about the part's own mean."""
+    agreement: float | None
+    """For labels and alarms, the share that equal the float model's."""
+    setting: str
+    """On which samples, if not on the calibration samples one by one."""
+
+
 class Provenance(TypedDict, total=False):
-    """The manifest's fields that the compiled graph does not hold. Format 1 had neither."""
+    """The manifest's fields that the compiled graph does not hold. Format 1 had none."""
 
     classes: list[str]
     """The name of each class number, where they are known."""
     record: Record
+    quality: list[QualityEntry]
 
 
 class Manifest(Provenance):

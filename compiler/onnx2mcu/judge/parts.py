@@ -13,6 +13,9 @@ _AMPLE = 16
 """Values that show an index's spread. With fewer, the bands widen to what chance explains."""
 _FEW_INDICES = 8
 """An axis this short holds separate quantities, such as a regression's targets."""
+_MANY_INDICES, _WIDE_BAND, _LEAST_SHARE = 32, 8.0, 0.05
+"""A longer axis holds things of one kind, such as anchors or cells, of which some are always
+quieter. A part there takes wide bands, and a share of the indices."""
 _ACTIVE = 8
 """An index that is mostly clamped shows nothing of its range until it has moved so often."""
 _RUNS_NAMED = 3
@@ -66,7 +69,14 @@ def _bands(spreads: Array, evidence: int) -> Array:
     if evidence >= _AMPLE and len(spreads) <= _FEW_INDICES:
         return np.where(spreads > 0, np.arange(len(spreads)), np.argmax(spreads))
     width = _BAND * max(_AMPLE / evidence, 1) ** 2
-    return np.asarray(np.log(shown.max() / shown) // math.log(width))
+    if len(spreads) <= _MANY_INDICES:
+        return np.asarray(np.log(shown.max() / shown) // math.log(width))
+    bands = np.log(shown.max() / shown) // math.log(max(width, _WIDE_BAND))
+    numbers = np.unique(bands)
+    for wider, band in zip(numbers[-2::-1], numbers[:0:-1], strict=True):
+        if np.mean(bands == band) < _LEAST_SHARE:
+            bands[bands == band] = wider
+    return np.asarray(bands)
 
 
 def guess_probabilities(stack: Array) -> Array:
@@ -86,9 +96,11 @@ def find_parts(stack: Array, probabilities: Array) -> list[Part]:
     for axis in (axis for axis, size in enumerate(shape) if size > 1):
         is_probability = _by_index(probabilities, axis).all(1)
         spreads = _spreads(deviations, axis)[~is_probability]
-        ratio = spreads.max() / spreads[spreads > 0].min() if spreads.any() else 1
+        shown = spreads[spreads > 0] if spreads.any() else np.ones(1)
+        is_long = len(spreads) > _MANY_INDICES
+        ratio = shown.max() / np.quantile(shown, _LEAST_SHARE * is_long, method="lower")
         # Among many indices some differ by chance, so a short axis has the benefit of the doubt.
-        unlikeness = is_probability.any(), ratio * (_BAND if shape[axis] <= _FEW_INDICES else 1)
+        unlikeness = is_probability.any(), ratio / (_WIDE_BAND if is_long else 1)
         splits.append((unlikeness, axis, is_probability, spreads))
     _, axis, is_probability, spreads = max(splits, key=lambda split: split[0])
     bands, others = _bands(spreads, stack.size // shape[axis]), np.flatnonzero(~is_probability)

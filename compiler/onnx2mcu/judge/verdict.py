@@ -44,6 +44,8 @@ class Finding:
     """In dB. For labels, the figure at which noise would turn as many."""
     agreement: float | None = None
     """For labels, the share that equal the reference's."""
+    setting: str = ""
+    """On which samples, if not on the user's own."""
 
     @property
     def subject(self) -> str:
@@ -56,7 +58,7 @@ class Finding:
         return f"{self.agreement:.1%} of the right answers"
 
     def __str__(self) -> str:
-        return f"{self.subject} has {self.figure}"
+        return f"{self.subject} has {self.figure} {self.setting}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,8 @@ class Verdict:
     @property
     def sqnr(self) -> float:
         return BEST if self.worst is None else self.worst.sqnr
+
+    @property
+    def overall(self) -> float:
+        """In dB, with the noise of all findings added up, so that progress in any of them shows."""
+        return decibels(1, sum(10 ** (-finding.sqnr / 10) for finding in self.findings))

@@ -54,16 +54,17 @@ def _audiences(rows: Array, part: Part, standard: Standard) -> list[_Audience]:
     """All samples, and the typical ones, whose signal a few large samples would hide."""
     count = len(rows)
     least = _FLOAT_ROUNDING**2 * float(_energies(rows).mean())
+    distances = _energies(rows - np.median(rows, 0))
+    varies = count >= standard.fewest and distances.max() > least
 
     def audience(members: Array, slack: float = 0) -> _Audience:
         own = rows[members]
-        centre = own.mean(0, np.float64) if count >= standard.fewest else 0
+        centre = own.mean(0, np.float64) if varies else 0
         signal = float(_energies(own - centre).sum()) / max(len(own) - 1, 1)
         floor = standard.faint**2 if part.is_probability else least
         return _Audience(members, max(signal * 10 ** (slack / 10), floor))
 
     found = [audience(np.ones(count, bool))]
-    distances = _energies(rows - np.median(rows, 0))
     # Equal samples, such as silence, have no signal that could be typical.
     moving = distances[distances > least]
     if len(moving) >= _FEWEST_TYPICAL and not part.is_probability:
@@ -110,6 +111,27 @@ class Yardstick:
             weights = weights + part.mask(shape) / min(signals, default=1)
         return weights
 
+    def spread(self, index: int, part: Part) -> float:
+        """How far a typical value of the part lies from its mean."""
+        size = part.select(self._wanted[index][:1]).size
+        return math.sqrt(min(audience.signal for audience in self.parts[index][part]) / size)
+
+    def noise_shares(self, got: Sequence[Array], samples: Array) -> Array:
+        """For each of those samples, its noise as a share of the usual signal."""
+        shares = np.zeros(len(samples))
+        for index, stack in enumerate(got):
+            weighed = self._errors(index, stack, samples) * np.sqrt(self.weights(index))
+            shares += _energies(weighed.reshape(len(samples), -1))
+        return shares
+
+    def _errors(self, index: int, got: Array, samples: Array) -> Array:
+        want = self._wanted[index][samples]
+        with np.errstate(all="ignore"):
+            errors = np.subtract(_reals(self.ports[index], got), want, dtype=np.float64)
+        # ONNX does not say how far a NaN spreads, so only the reference's numbers count.
+        errors[~np.isfinite(want)] = 0
+        return np.asarray(errors)
+
     def verdict(self, got: Sequence[Array], samples: Array | None = None) -> Verdict:
         """`got` has a stack for each port: of all samples, or of those with these numbers."""
         findings: list[Finding] = []
@@ -122,10 +144,7 @@ class Yardstick:
         port, want = self.ports[index], self._wanted[index][rows]
         if not want.size:
             return
-        with np.errstate(all="ignore"):
-            errors = np.subtract(_reals(port, got), want, dtype=np.float64)
-        # ONNX does not say how far a NaN spreads, so only the reference's numbers count.
-        errors[~np.isfinite(want)] = 0
+        errors = self._errors(index, got, rows)
         for part, audiences in self.parts[index].items():
             noise = _energies(part.select(errors))
             heard = ((x.signal, noise[x.members[rows]]) for x in audiences)

@@ -1,14 +1,11 @@
-"""How far the integer graph is from the float one."""
+"""How far a layer of the integer graph is from the float one."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnx2mcu.ir.types import Array
-
-_BEST = 200.0
-"""The figure in dB that stands for no noise at all."""
+from onnx2mcu.judge import decibels
 
 
 @dataclass(frozen=True)
@@ -19,18 +16,14 @@ class LayerNoise:
     """The share of the float values that lie outside the layer's format."""
 
 
-def energies(real: Array, got: Array) -> Array:
-    """Of the signal and of the error. Places where the float model is not finite are left out."""
+def layer_sqnr(real: Array, got: Array) -> float:
+    """About each channel's mean. Places where the float model is not finite are left out."""
+    channels = real.shape[-1] if real.ndim > 1 else 1
     with np.errstate(all="ignore"):
-        signal, error = real.ravel(), (got - real).ravel()
-        sums = np.array([signal @ signal, error @ error], np.float64)
-        if np.isfinite(sums).all():
-            return sums
-        finite = np.isfinite(error)
-        return np.asarray(np.square([signal[finite], error[finite]], dtype=np.float64).sum(1))
-
-
-def decibels(signal: float, error: float) -> float:
-    if error == 0:
-        return _BEST
-    return min(10 * math.log10(signal / error), _BEST) if signal else -_BEST
+        error = got - real
+        if not (finite := np.isfinite(error)).all():
+            real, error = np.where(finite, real, 0), np.where(finite, error, 0)
+        rows = real.reshape(-1, max(channels, 1))
+        varying = rows - rows.mean(0, np.float64).astype(rows.dtype)
+        signal = varying if varying.any() else rows
+        return decibels(*(float(np.square(x, dtype=np.float64).sum()) for x in (signal, error)))

@@ -7,11 +7,12 @@ from typing import Protocol
 
 import numpy as np
 
-from onnx2mcu.folder.manifest import BufferEntry, LayerEntry, StateEntry, TensorEntry
+from onnx2mcu.folder.manifest import BufferEntry, LayerEntry, QualityEntry, StateEntry, TensorEntry
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.model import Model, Port
 from onnx2mcu.ir.plan import Extent, Plan
 from onnx2mcu.ir.types import FLOAT, Quant
+from onnx2mcu.judge import Verdict
 
 _UNSCALED = Quant.of(1.0)
 
@@ -113,6 +114,20 @@ def layers(
                 )
             )
     return entries
+
+
+def quality(verdict: Verdict) -> list[QualityEntry]:
+    """The weakest part first."""
+    return [
+        QualityEntry(
+            output=x.output,
+            part=x.part,
+            sqnr=round(x.sqnr, 2),
+            agreement=x.agreement,
+            setting=x.setting,
+        )
+        for x in sorted(verdict.findings, key=lambda x: x.sqnr)
+    ]
 
 
 def buffers(model: Model, plan: Plan) -> list[BufferEntry]:

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir import ops
-from onnx2mcu.ir.builder import Builder, constant
+from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.types import FLOAT, Array, limits
 from onnx2mcu.lowering import (
@@ -19,17 +18,12 @@ from onnx2mcu.lowering import (
     lower_all,
     requantize,
 )
-from onnx2mcu.quantize.calibrated.algebra import (
-    as_line,
-    is_function_of_one,
-    is_proportional,
-    variables,
-)
 from onnx2mcu.quantize.calibrated.bounds import UNBOUNDED, without_masks
 from onnx2mcu.quantize.calibrated.calibration import Calibration
-from onnx2mcu.quantize.calibrated.layers import Weights, equalized_conv, fit
+from onnx2mcu.quantize.calibrated.equalized import equalized
+from onnx2mcu.quantize.calibrated.layers import Weights, fit
 from onnx2mcu.quantize.calibrated.scales import Scales
-from onnx2mcu.quantize.noise import LayerNoise, decibels, energies
+from onnx2mcu.quantize.noise import LayerNoise, layer_sqnr
 from onnx2mcu.quantize.stacks import read, run_node, spent_after
 
 _MOST_STEPS = 2048
@@ -39,40 +33,19 @@ _MOST_MEASURED = 1 << 18
 
 
 @dataclass(frozen=True)
-class Plan:
+class Numbers:
+    """How each tensor and each layer's weights are stored."""
+
     known: Calibration
     scales: Scales
     weights: Mapping[Node, Weights]
 
 
-def _equalized(node: Node, scales: Scales) -> Node:
-    """The float node on equalized values. Its variable inputs are the old node's."""
-    if isinstance(node.op, ops.Conv) and node.op.rescale is None:
-        return replace(node, op=equalized_conv(node, scales))
-    if not isinstance(node.op, ops.Elementwise):
-        return node
-    gain, value = scales.gain(node.output), ex.arg(0, FLOAT)
-    if line := as_line(node):
-        (x,), (slope, intercept) = variables(node), line
-        factors = slope * scales.gain(x) / gain, (intercept + slope * scales.offset(x)) / gain
-        expr = ex.call("add", ex.call("mul", value, ex.arg(1, FLOAT)), ex.arg(2, FLOAT))
-        inputs = (x, *(constant(factor, FLOAT) for factor in factors))
-        return replace(node, op=ops.Elementwise(expr), inputs=inputs)
-    if not is_function_of_one(node) or is_proportional(node, node.inputs):
-        return node
-    inner, expr = scales.gain(node.inputs[0]), node.op.expr
-    if inner != 1:
-        expr = ex.substitute(expr, [ex.call("mul", value, inner.item())])
-    if gain != 1:
-        expr = ex.call("mul", expr, 1 / gain.item())
-    return replace(node, op=ops.Elementwise(expr))
-
-
 class Emitter:
     """Makes one graph. An old float tensor may have an integer form, a float form, or both."""
 
-    def __init__(self, plan: Plan, graph: Graph, reals: Sequence[Array]) -> None:
-        self._plan, self._scales, self._graph = plan, plan.scales, graph
+    def __init__(self, numbers: Numbers, graph: Graph, reals: Sequence[Array]) -> None:
+        self._numbers, self._scales, self._graph = numbers, numbers.scales, graph
         self._builder, self._count = Builder(), len(reals[0])
         self.reals = dict(zip(graph.inputs, reals, strict=True))
         self.stacks: dict[Tensor, Array] = {}
@@ -109,14 +82,16 @@ class Emitter:
 
     def finish(self, fed_back: Mapping[int, Tensor]) -> Graph:
         """`fed_back` has the input of each state output. Other results of islands stay float."""
-        outputs = [
-            self._like(self.integer(old), fed_back[index])
-            if index in fed_back
-            else self._made.get(old, old)
-            for index, old in enumerate(self._graph.outputs)
-        ]
+        outputs = [self._output(old, fed_back.get(i)) for i, old in enumerate(self._graph.outputs)]
         self._run_new_nodes()
         return self._builder.graph(*outputs)
+
+    def _output(self, old: Tensor, state: Tensor | None) -> Tensor:
+        if state in self._numbers.known.float_inputs:
+            return self._float(old)
+        if state is not None:
+            return self._like(self.integer(old), state)
+        return self._made.get(old, old) if self._scales.is_plain(old) else self.integer(old)
 
     def integer(self, old: Tensor) -> Tensor:
         if old.data is not None:
@@ -139,10 +114,11 @@ class Emitter:
         (self._floats if new.dtype == FLOAT else self._integers)[old] = self._made[old] = new
 
     def _translate(self, old: Node) -> Sequence[Tensor]:
-        node = _equalized(old, self._scales)
+        is_pinned = old in self._numbers.known.policy.floats
+        node = equalized(old, self._scales, self._numbers.known.ties)
         has_floats = any(x.dtype == FLOAT for x in node.inputs + node.outputs)
         stays_float = keeps_format(node) and node.inputs[0] not in self._integers
-        is_wanted = has_floats and not stays_float and old not in self._plan.known.floats
+        is_wanted = has_floats and not stays_float and not is_pinned
         outputs = self._in_integers(old, node) if is_wanted else None
         return outputs or self._builder.add_all(
             node.op, *map(self._float, node.inputs), quants=[x.quant for x in node.outputs]
@@ -160,11 +136,11 @@ class Emitter:
         (x,), formats = node.inputs, (self._scales.format(node.inputs[0]), target)
         real = self._scales.equalized(x, self.reals[x])
         (stored,) = read(self.stacks, inputs, self._count)
-        conv, weights, steps = fit(node.op, real, stored, formats, self._plan.weights[old])
+        conv, weights, steps = fit(node.op, real, stored, formats, self._numbers.weights[old])
         return [integer_conv(builder, conv, inputs[0], weights, steps, target)]
 
     def _is_planned(self, tensor: Tensor) -> bool:
-        return tensor in self._plan.known.groups
+        return tensor in self._numbers.known.groups
 
     def _like(self, new: Tensor, model: Tensor) -> Tensor:
         """`new` in the format that is planned for the old tensor `model`."""
@@ -179,7 +155,7 @@ class Emitter:
         run_node(node, stacks, lambda x, stack: seen[x].append(stack) if x in seen else None)
         steps = self._count * node.inputs[-1].shape[0]
         chosen = np.random.default_rng(0).permutation(steps)[:_MOST_STEPS]
-        inner = Emitter(self._plan, op.body, [np.concatenate(x)[chosen] for x in seen.values()])
+        inner = Emitter(self._numbers, op.body, [np.concatenate(x)[chosen] for x in seen.values()])
         for tensor in op.body.inputs:
             inner.add_input(tensor)
         inner.add_nodes()
@@ -217,7 +193,7 @@ class Emitter:
         new, count = self._made[old], max(_MOST_MEASURED // max(old.size, 1), 1)
         part = slice(None, None, -(-self._count // count))
         real, got = self.reals[old][part], read(self.stacks, [new], self._count)[0][part]
-        readers, useful = self._plan.known.readers[old], scales.useful.get(old, UNBOUNDED)
+        readers, useful = self._numbers.known.readers[old], scales.useful.get(old, UNBOUNDED)
         real, clipped = np.clip(without_masks(real, readers), *useful), 0.0
         if new.quant is not None:
             steps = scales.equalized(old, real) / float(new.quant.scale) + int(new.quant.zero_point)
@@ -226,4 +202,4 @@ class Emitter:
             got = new.quant.dequantize(got)
         got = got * scales.gain(old).astype(FLOAT) + scales.offset(old).astype(FLOAT)
         got = np.clip(without_masks(got, readers), *useful)
-        self.noise[node.origin.name] = LayerNoise(decibels(*energies(real, got)), clipped)
+        self.noise[node.origin.name] = LayerNoise(layer_sqnr(real, got), clipped)

@@ -14,6 +14,8 @@ from onnx2mcu.quantize.calibrated.ties import tie_gains
 _FEWEST_LEVELS = 32
 _UNLIKE = 8
 """How many times narrower than the whole the features must be, in the root mean square."""
+_SOMEWHAT_UNLIKE = 1.5
+"""Enough where one scale has proved too coarse."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class Levels:
             self._values = values if len(values) <= 256 else None
 
     def grid(self) -> Grid | None:
-        if self._values is None or len(self._values) < _FEWEST_LEVELS:
+        if self._values is None or not np.isfinite(self._values).all():
+            return None
+        if len(self._values) < _FEWEST_LEVELS:
             return None
         values = self._values.astype(np.float64)
         span = values[-1] - values[0]
@@ -47,6 +51,12 @@ class Levels:
         if below + above > 255 or np.abs(values / step - counts).max() > 0.1:
             return None
         return Grid(float(step), below and below + (255 - below - above + 1) // 2)
+
+
+def grid_of(stack: Array) -> Grid | None:
+    levels = Levels()
+    levels.observe(stack)
+    return levels.grid()
 
 
 def _unlikeness(stack: Array, numbers: Array) -> float:
@@ -63,18 +73,16 @@ def _unlikeness(stack: Array, numbers: Array) -> float:
     return math.sqrt(np.mean(np.square(ratios, dtype=np.float64)))
 
 
-def _candidates(stack: Array) -> list[int]:
-    levels = Levels()
-    levels.observe(stack)
-    if stack.dtype != FLOAT or len(stack) < 2 or levels.grid():
+def _candidates(stack: Array, least: float) -> list[int]:
+    if stack.dtype != FLOAT or len(stack) < 2 or grid_of(stack):
         return []
     shape = stack.shape[1:]
     features = [along(np.arange(size), axis, len(shape)) for axis, size in enumerate(shape)]
-    return [axis for axis, own in enumerate(features) if _unlikeness(stack, own) >= _UNLIKE]
+    return [axis for axis, own in enumerate(features) if _unlikeness(stack, own) >= least]
 
 
 def feature_axes(
-    model: Model, stacks: Sequence[Array], floats: Collection[Node]
+    model: Model, stacks: Sequence[Array], floats: Collection[Node], is_eager: bool
 ) -> list[int | None]:
     """For each input, the axis along which it needs a scale for each feature, if any.
 
@@ -83,9 +91,11 @@ def feature_axes(
     """
     axes: list[int | None] = [None] * len(stacks)
     for index, (tensor, stack) in enumerate(zip(model.graph.inputs, stacks, strict=True)):
-        best = float(_UNLIKE)
-        for axis in _candidates(stack):
-            ties = tie_gains(model, [*axes[:index], axis, *axes[index + 1 :]], floats)
+        best = _SOMEWHAT_UNLIKE if is_eager else _UNLIKE
+        for axis in _candidates(stack, best):
+            ties = tie_gains(
+                model, [*axes[:index], axis, *axes[index + 1 :]], floats, {} if is_eager else None
+            )
             if (gain := _unlikeness(stack, ties.numbers[tensor])) >= best:
                 best, axes[index] = gain, axis
     return axes

@@ -45,7 +45,7 @@ def equalized_conv(node: Node, scales: Scales) -> Conv:
         conv,
         weights=weights.astype(FLOAT),
         weight_scale=None,
-        bias=(bias / gains).astype(FLOAT),
+        bias=((bias - scales.offset(node.output).ravel()) / gains).astype(FLOAT),
         low=conv.low / float(gains[0]),
         # Where the gains differ, they were chosen so that saturation does the clamp's work.
         high=conv.high / float(gains.min()),

@@ -1,17 +1,20 @@
 """Which tensors and weights get 16 bits, given the mode, the user's pins and what each costs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.types import INT16
-from onnx2mcu.quantize.calibrated.calibration import Calibration, elements, peak_elements
+from onnx2mcu.quantize.calibrated.calibration import Calibration
 from onnx2mcu.quantize.calibrated.groups import Group
 from onnx2mcu.quantize.calibrated.layers import BYTES, LONG_SUMS, SHORT_SUMS, Weights
 from onnx2mcu.quantize.calibrated.scales import Scales, by_input
+from onnx2mcu.quantize.calibrated.workload import elements, peak_elements
 from onnx2mcu.quantize.rounding import least_steps
 from onnx2mcu.quantize.stacks import all_nodes
 
@@ -21,8 +24,6 @@ _CHEAP_SHARE, _CHEAP_WORK = 0.01, 2048
 """Under int8, 16-bit tensors may add this share of the model's work, and this much more."""
 _SMALL = 256
 """Elements of a tensor that may be widened wherever it lies."""
-_VECTOR = 4096
-"""Elements of a tensor that is widened where int8 would give a poor result."""
 _MEASURABLE = 0.002
 """The share of the noise that a wider tensor must remove."""
 _COMPENSATED = 0.4
@@ -62,12 +63,12 @@ class Planner:
             for node in all_nodes(graph)
             if isinstance(node.op, ops.Conv)
             and node.op.rescale is None
-            and node not in known.floats
+            and node not in known.policy.floats
         ]
         self._work = graph.macs + _WORK_PER_ELEMENT * elements(graph)
         self._dictated = self._from_pins(pins)
         self._dictated.update(
-            {group: True for group in known.distinct_groups if group.is_recurrent}
+            {x: True for x in known.distinct_groups if x.is_recurrent or not known.is_rounded(x)}
         )
         self._narrowest = frozenset(x for x, wide in self._dictated.items() if wide)
         everything: list[Group | Node] = [*known.distinct_groups, *self._layers]
@@ -87,6 +88,17 @@ class Planner:
     def widened(self, upgrades: Iterable[Upgrade]) -> Precision:
         return self._narrowest.union(*(upgrade.parts for upgrade in upgrades))
 
+    @property
+    def usual(self) -> Precision:
+        """What `int8` means where that is right."""
+        return self.widened(self.cheap)
+
+    def knowing(self, known: Calibration) -> "Planner":
+        """For the same groups, with other samples."""
+        other = copy(self)
+        other.known = known
+        return other
+
     def scales(self, precision: Precision) -> Scales:
         return Scales(self.known, {x for x in precision if isinstance(x, Group)})
 
@@ -95,6 +107,7 @@ class Planner:
         macs = sum(node.macs for node in readers if not isinstance(node.op, ops.Scan))
         return macs + _WORK_PER_ELEMENT * sum(x.size for x in group.sources)
 
+    @cached_property
     def upgrades(self) -> list[Upgrade]:
         """Every step up from the narrowest precision, the best value first."""
         known, found = self.known, []
@@ -114,9 +127,10 @@ class Planner:
                 )
         return sorted(found, key=lambda upgrade: -upgrade.noise / upgrade.cost)
 
-    def cheap(self, upgrades: Sequence[Upgrade]) -> list[Upgrade]:
+    @cached_property
+    def cheap(self) -> list[Upgrade]:
         """What int8 widens because it is nearly free: small tensors, and those at the very end."""
-        graph = self.known.model.graph
+        graph, upgrades = self.known.model.graph, self.upgrades
         noise = sum(upgrade.noise for upgrade in upgrades)
         budget = _CHEAP_SHARE + _CHEAP_WORK / self._work
         inner = _before_layers(graph)
@@ -133,24 +147,15 @@ class Planner:
                         budget, noise = budget - upgrade.cost, noise - upgrade.noise
         return chosen
 
-    def vital(self, upgrades: Sequence[Upgrade], decibels: float) -> list[Upgrade]:
-        """Those for vectors, inputs too, whose noise alone holds the outputs under `decibels`."""
-        return [
-            upgrade
-            for upgrade in upgrades
-            if upgrade.noise > 10 ** (-decibels / 10)
-            and all(isinstance(x, Group) and x.size <= _VECTOR for x in upgrade.parts)
-        ]
+    def too_coarse(self, decibels: float) -> list[Group]:
+        """Those that even in int16 keep the outputs under so many dB."""
+        share = 10 ** (-decibels / 10)
+        return [group for group, noise in self._least_noise.items() if noise > share]
 
-    def too_wide(self, decibels: float) -> list[Node]:
-        """The weightless nodes around tensors that even in int16 keep the outputs under that."""
-        known, scales, found = self.known, self.scales(self.widest), list[Node]()
-        for group in known.distinct_groups:
-            around = [*(x.producer for x in group.sources), *known.users(group)]
-            is_light = all(x and not isinstance(x.op, ops.Conv | ops.Scan) for x in around)
-            if is_light and group in self.widest and scales.noise(group) > 10 ** (-decibels / 10):
-                found += filter(None, around)
-        return found
+    @cached_property
+    def _least_noise(self) -> dict[Group, float]:
+        scales, groups = self.scales(self.widest), self.known.distinct_groups
+        return {x: scales.noise(x) for x in groups if x in self.widest and self.known.is_rounded(x)}
 
     def weights(self, precision: Precision, scales: Scales) -> dict[Node, Weights]:
         """Of the int16 layers, those that lose least by it get sums that fit 32 bits."""
@@ -171,7 +176,7 @@ def _before_layers(graph: Graph) -> set[Tensor]:
     """The tensors that some Conv depends on."""
     found: set[Tensor] = set()
     for node in reversed(graph.nodes):
-        if isinstance(node.op, ops.Conv | ops.Scan) or not found.isdisjoint(node.outputs):
+        if node.op.has_weights or not found.isdisjoint(node.outputs):
             found.update(node.inputs)
     return found
 

@@ -6,6 +6,7 @@ are treated alike. A cell is a set of elements with one gain, such as a channel.
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,10 +37,21 @@ class Extremes:
         sides = [stack.max(self._axes, keepdims=True), -stack.min(self._axes, keepdims=True)]
         if not np.isfinite(sides).all():
             self.is_finite = False
-            return self.observe(np.nan_to_num(stack, posinf=0, neginf=0))
+            finite = np.isfinite(stack)
+            usual = np.where(finite, stack, 0).sum((0, *self._axes), keepdims=True)
+            usual /= np.maximum(finite.sum((0, *self._axes), keepdims=True), 1)
+            return self.observe(np.where(finite, stack, np.nan_to_num(usual)))
         known = np.concatenate([self.top, np.stack(sides, 1)])
         self.top = np.sort(known, 0)[::-1][: _KEPT + 1].copy()
         self.samples += len(stack)
+
+    @staticmethod
+    def joined(parts: Sequence["Extremes"]) -> "Extremes":
+        whole = copy(parts[0])
+        whole.top = np.sort(np.concatenate([part.top for part in parts]), 0)[::-1][: _KEPT + 1]
+        whole.samples = sum(part.samples for part in parts)
+        whole.is_finite = all(part.is_finite for part in parts)
+        return whole
 
     @property
     def span(self) -> tuple[float, float]:
@@ -115,9 +127,14 @@ class Tails:
             limits = np.minimum(self.start + self.decay * np.log(np.maximum(odds, 1)), self.bound)
         return limits
 
-    def roomy_limits(self, is_centred: bool) -> Array:
-        """For 16 bits, where headroom costs little: about twice what was seen."""
-        peak = self.peak if is_centred else np.maximum(self.peak, 0)
-        half = peak.sum(0) / 2 if is_centred else peak
+    def roomy_limits(self, is_centred: Array, headroom: float) -> Array:
+        """For 16 bits, where headroom costs little: about twice what was seen, times `headroom`."""
+        peak = np.where(is_centred, self.peak, np.maximum(self.peak, 0))
+        half = np.where(is_centred, peak.sum(0) / 2, peak)
+        if headroom > 1:
+            # So few samples don't show which side a value keeps to, or which cells stay quiet.
+            sizes = half.max(0)
+            half = np.where(is_centred, sizes, np.maximum(sizes, np.median(sizes) / 2))
         foreseen = self.start + self.decay * _FAR_TAIL
-        return np.asarray(np.minimum(np.maximum(peak + half, foreseen), self.bound))
+        roomy = np.maximum(peak + half * (2 * headroom - 1), foreseen)
+        return np.asarray(np.minimum(roomy, self.bound))

@@ -3,16 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnx2mcu.ir import ops
-from onnx2mcu.ir.graph import Node, Tensor
+from onnx2mcu.ir.graph import Graph, Tensor
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, Array, DType, Quant, limits
 from onnx2mcu.lowering import Format
 from onnx2mcu.quantize.calibrated import bounds
-from onnx2mcu.quantize.calibrated.algebra import as_line
+from onnx2mcu.quantize.calibrated.algebra import variables
 from onnx2mcu.quantize.calibrated.calibration import Calibration
 from onnx2mcu.quantize.calibrated.groups import Group
 from onnx2mcu.quantize.calibrated.ranges import Tails
@@ -20,6 +20,9 @@ from onnx2mcu.quantize.calibrated.ties import FIXED
 
 _LEAST_SHARE = 0.5
 """No channel's step is so fine that its noise is under this share of the usual channel's."""
+_LEAST_RAW_SHARE = 0.75
+"""Of the noisiest feature's noise. Features that the model weighs alike, such as the steps of a
+window, so get one range, wherever in it the samples had their events."""
 _BALANCE = {INT8: 0.15, INT16: 0.5}
 """How far a channel's range is given up so that the next layer's weights are alike in size."""
 _MOST_EASED = 4
@@ -35,6 +38,14 @@ def by_input(conv: ops.Conv, values: Array) -> Array:
     outputs, _, _, depth = conv.weights.shape
     by_group = np.broadcast_to(values.ravel(), conv.groups * depth).reshape(conv.groups, depth)
     return np.repeat(by_group, outputs // conv.groups, 0)[:, None, None, :]
+
+
+def _before_weights(graph: Graph) -> set[Tensor]:
+    found = set(graph.inputs)
+    for node in graph.nodes:
+        if not node.op.has_weights and found.issuperset(variables(node)):
+            found.update(node.outputs)
+    return found
 
 
 def _steps(dtype: DType) -> int:
@@ -64,6 +75,8 @@ class _Demand:
     numbers: Array
     reach: Array
     """[side, gain]"""
+    is_raw: bool
+    """No weights come before it."""
 
     @property
     def importance(self) -> Array:
@@ -94,6 +107,8 @@ class _Demand:
         noises = np.maximum(needs * voice, _TINY**2)
         eased = noises * np.minimum((noises.max() / noises) ** _BALANCE[self.dtype], _MOST_EASED)
         floor = _LEAST_SHARE * np.sqrt(np.mean(noises**2))
+        if self.is_raw:
+            floor = _LEAST_RAW_SHARE * noises.max()
         return np.asarray(np.clip(np.maximum(eased, floor) / voice, needs, most))
 
     def format(self, scale: float, up: int) -> Format:
@@ -101,7 +116,7 @@ class _Demand:
 
 
 class Scales:
-    """real = (stored - zero point) * scale * gain + offset. Only inputs have offsets."""
+    """real = (stored - zero point) * scale * gain + offset."""
 
     def __init__(self, calibration: Calibration, wide: Collection[Group]) -> None:
         self._known = calibration
@@ -111,10 +126,12 @@ class Scales:
         self._formats: dict[Group, Format] = {}
         self.useful: dict[Tensor, bounds.Bounds] = {}
         """For each group's sources, the bounds beyond which saturation loses nothing."""
+        self._raw = _before_weights(calibration.model.graph)
         self._demands = {
             group: self._demand(group, INT16 if group in wide else INT8)
             for group in calibration.distinct_groups
         }
+        self._centre()
         self._choose()
 
     def format(self, tensor: Tensor) -> Format:
@@ -125,6 +142,10 @@ class Scales:
 
     def offset(self, tensor: Tensor) -> Array:
         return np.asarray(self._offsets[self._known.ties.numbers.get(tensor, FIXED)])
+
+    def is_plain(self, tensor: Tensor) -> bool:
+        """Its values mean the same in the integer graph as in the float one."""
+        return bool(np.all(self.gain(tensor) == 1) and not self.offset(tensor).any())
 
     def equalized(self, tensor: Tensor, real: Array) -> Array:
         """Float values of the tensor, as the integer graph understands them."""
@@ -164,30 +185,30 @@ class Scales:
         felt = [known.sensitivity.tensors.get(x, 0 * known.ties.numbers[x]) for x in group.sources]
         weights = np.concatenate(felt, None)
         tails = Tails.joined([self._tails(x, dtype) for x in group.sources])
-        is_centred = len(numbers) > 1 and FIXED not in numbers and self._takes_offsets(group)
-        ends = tails.best_limits(255) if dtype == INT8 else tails.roomy_limits(is_centred)
+        if dtype == INT8:
+            ends = tails.best_limits(255)
+        else:
+            ends = tails.roomy_limits(known.centred[numbers][places], known.policy.headroom)
         reach = np.full((2, len(numbers)), -np.inf)
         for side in (0, 1):
             np.maximum.at(reach[side], places, ends[side])
-        if is_centred:
-            self._offsets[numbers] = (reach[0] - reach[1]) / 2
-            resolvable = np.abs(self._offsets[numbers]) * _FLOAT_STEP * _steps(dtype) / 2
-            reach[:] = np.maximum(reach.mean(0), resolvable)
         weights = weights + max(weights.max() * 1e-12, 1e-60)
-        return _Demand(dtype, tails, weights, places, numbers, np.maximum(reach, 0))
+        is_raw = self._raw.issuperset(group.sources)
+        return _Demand(dtype, tails, weights, places, numbers, reach, is_raw)
 
-    def _takes_offsets(self, group: Group) -> bool:
-        """An input can be centred if each reader can fold the offset into a constant."""
-
-        def folds(node: Node | None) -> bool:
-            if node is None or isinstance(node.op, ops.Pad | ops.Concat):
-                return False
-            if isinstance(node.op, ops.Conv):
-                return not node.op.window.is_padded
-            return node.is_movement or as_line(node) is not None
-
-        readers = (node for x in group.members for node in self._known.readers[x])
-        return group.is_input and not group.is_recurrent and all(map(folds, readers))
+    def _centre(self) -> None:
+        """Sets each offset amid all the values that share it, and leaves the reach about it."""
+        whole = np.zeros((2, len(self._offsets)))
+        whole[:, self._known.centred] = -np.inf
+        for demand in self._demands.values():
+            whole[:, demand.numbers] = np.maximum(whole[:, demand.numbers], demand.reach)
+        is_centred = self._known.centred & np.isfinite(whole).all(0)
+        self._offsets[is_centred] = (whole[0, is_centred] - whole[1, is_centred]) / 2
+        for group, demand in self._demands.items():
+            offsets = self._offsets[demand.numbers]
+            resolvable = np.abs(offsets) * _FLOAT_STEP * _steps(demand.dtype) / 2
+            reach = np.maximum(demand.reach + np.stack([-offsets, offsets]), resolvable)
+            self._demands[group] = replace(demand, reach=reach)
 
     def _is_strict(self, group: Group) -> bool:
         """Its real steps are dictated, so that others must adapt to its gains."""
@@ -205,8 +226,12 @@ class Scales:
             is_alone = all(uses[number] == 1 for number in demand.numbers.tolist())
             if not (is_alone or self._is_strict(group) or self._offsets[demand.numbers].any()):
                 self._formats[group] = self._least_error(group)
-            steps = self._gains[demand.numbers] * self._formats[group].quant.scale
-            self._offsets[demand.numbers] = np.rint(self._offsets[demand.numbers] / steps) * steps
+        # A port's zero point is a whole number of its steps.
+        graph = self._known.model.graph
+        for group in filter(None, map(self._known.groups.get, graph.outputs + graph.inputs)):
+            numbers = demands[group].numbers
+            steps = self._gains[numbers] * self._formats[group].quant.scale
+            self._offsets[numbers] = np.rint(self._offsets[numbers] / steps) * steps
 
     def _finest_steps(self, group: Group) -> Array:
         """A sum is shifted right, so a Conv's result is no finer than a step of its sum."""

@@ -1,38 +1,38 @@
-"""--quantize auto: the cheapest mix of int8 and int16 that reaches a goal."""
+"""Finds the cheapest mix of int8 and int16 that reaches a goal."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from onnx2mcu.progress import Progress
-from onnx2mcu.quantize.calibrated.precision import Planner
-from onnx2mcu.quantize.calibrated.trial import Trial, run_trial
+from onnx2mcu.quantize.calibrated.precision import Planner, Precision
+from onnx2mcu.quantize.calibrated.trial import Trial
 
 _TRIALS = 4
-_CLOSE_ENOUGH = 2.0
+_CLOSE_ENOUGH = 3.0
 """How many dB above its goal the search may stop."""
 
 
-def search(planner: Planner, goal: float, progress: Progress) -> Trial:
+def search(planner: Planner, goal: float, attempt: Callable[[Precision], Trial]) -> Trial:
     """Takes upgrades in the order of their value, and finds how few of them reach the goal.
 
     It starts from what int8 gives. The estimates say where to look, and each trial corrects them.
-    If none reaches the goal with room to spare, the result is the one with every upgrade.
+    If none reaches the goal, the result is the one with every upgrade.
     """
-    every = planner.upgrades()
-    cheap = planner.cheap(every)
-    upgrades = list(dict.fromkeys(cheap + every))
+    upgrades = list(dict.fromkeys(planner.cheap + planner.upgrades))
     noise_left = np.append(np.cumsum([x.noise for x in reversed(upgrades)])[::-1], 0)
     allowed = 10 ** (-(goal + _CLOSE_ENOUGH / 2) / 10)
-    failed, passed = len(cheap) - 1, len(upgrades) + 1
+    failed, passed = len(planner.cheap) - 1, len(upgrades) + 1
     best, correction, number = None, 1.0, 0
     while True:
         number += 1
         count = int(np.argmax(noise_left * correction <= allowed))
+        if best is None and number >= _TRIALS - 1:
+            count = len(upgrades)
+        elif number > 1 and not failed < count < passed:
+            count = (failed + passed + 1) // 2 if best else failed + 1
         count = min(max(count, failed + 1), passed - 1)
-        if best is None and number >= _TRIALS:
-            count = max(count, (failed + passed + 1) // 2)
-        precision = planner.widened(upgrades[:count])
-        trial = run_trial(planner, precision, f"Quantizing, trial {number}", progress)
-        excess = trial.cautious_sqnr - goal
+        trial = attempt(planner.widened(upgrades[:count]))
+        excess = trial.sqnr - goal
         if excess >= 0:
             passed, best = count, trial
         else:
@@ -41,4 +41,4 @@ def search(planner: Planner, goal: float, progress: Progress) -> Trial:
         if passed == failed + 1 or (best is not None and is_settled):
             return best or trial
         if noise_left[count]:
-            correction = 10 ** (-trial.cautious_sqnr / 10) / noise_left[count]
+            correction = 10 ** (-trial.sqnr / 10) / noise_left[count]

@@ -31,13 +31,13 @@ class Sensitivity:
     """[outputs, inputs of a group], summed over the kernel's taps."""
 
     def observe(
-        self, graph: Graph, inputs: Sequence[Array], shares: Mapping[Tensor, float], seed: int
+        self, graph: Graph, inputs: Sequence[Array], shares: Mapping[Tensor, Array], seed: int
     ) -> None:
         """`shares` says what a unit of noise counts for at each tensor where it is judged."""
         values, random = _trace(graph, inputs), np.random.default_rng(seed)
         gradients = {
             tensor: random.choice(np.array([-1, 1], FLOAT), values[tensor].shape)
-            * np.float32(np.sqrt(share))
+            * np.sqrt(share).astype(FLOAT)
             for tensor, share in shares.items()
         }
         with np.errstate(all="ignore"):

@@ -27,6 +27,8 @@ from onnx2mcu.quantize.calibrated.algebra import (
 from onnx2mcu.quantize.stacks import all_nodes
 
 FIXED = 0
+_SMALL = 1024
+"""Elements of a formula that can afford a factor for each of them."""
 
 
 class Sets:
@@ -67,6 +69,8 @@ class Ties:
     count: int
     ceilings: Mapping[Tensor, float]
     """Results of a Conv with an upper clamp, such as Relu6, that saturation must stand for."""
+    absorbing: Collection[Node]
+    """The elementwise nodes that fold gains and offsets into their constants."""
 
 
 def _compact(numbers: Array) -> Array:
@@ -78,10 +82,13 @@ def _compact(numbers: Array) -> Array:
 
 
 class _Tier:
-    def __init__(self, floats: Collection[Node]) -> None:
-        self.floats, self.sets = floats, Sets()
+    def __init__(self, floats: Collection[Node], is_tailored: bool) -> None:
+        self.floats, self.is_tailored, self.sets = floats, is_tailored, Sets()
+        self.absorbing: set[Node] = set()
         self.sets.new(1)
         self.numbers: dict[Tensor, Array] = {}
+        self.given = 1
+        """The numbers below it are those of the graph's inputs."""
 
     def of(self, tensor: Tensor) -> Array:
         return self.numbers.get(tensor, np.full((1,) * tensor.rank, FIXED))
@@ -128,11 +135,24 @@ class _Tier:
                 )
         return numbers
 
+    def absorb(self, node: Node, axis: int | None) -> Array:
+        self.absorbing.add(node)
+        return self.fresh(node.output, axis if node.output.rank else None)
+
     def elementwise(self, node: Node) -> Array | None:
         inputs, output = variables(node), node.output
-        reals = [x for x in inputs if x.dtype == FLOAT]
-        if as_line(node):
-            return self.fresh(output, output.rank - 1)
+        reals, last = [x for x in inputs if x.dtype == FLOAT], output.rank - 1
+        if node in self.floats:
+            self.fix(node.inputs)
+            return self.absorb(node, last)
+        if line := as_line(node):
+            # Along an axis that a scaler treats alike, such as time, an input has no features.
+            if self.of(inputs[0]).max() < self.given:
+                sizes = np.broadcast_shapes((1,) * output.rank, *(_compact(x).shape for x in line))
+                self.level(inputs[0], [axis for axis, size in enumerate(sizes) if size == 1])
+            return self.absorb(node, last)
+        if self.is_tailored and output.size <= _SMALL:
+            return self.absorb(node, int(np.argmax(output.shape or 0)))
         # Of two factors, a gate is the one to leave alone: it is smaller, or comes from a table.
         ranked = sorted(reals, key=lambda x: (-x.size, _is_from_table(x)))
         for scaled in (reals, ranked[:1]):
@@ -144,13 +164,15 @@ class _Tier:
                 return numbers[0]
         if is_function_of_one(node):
             self.level(inputs[0], range(output.rank))
-            return self.fresh(output, None)
+            return self.absorb(node, None)
         return None
 
     def result(self, node: Node) -> Array | None:
         """The numbers of the node's one output. None fixes all that it reads and writes."""
         x = node.inputs[0]
-        if node in self.floats or [y.dtype for y in node.outputs] != [FLOAT]:
+        if [y.dtype for y in node.outputs] != [FLOAT]:
+            return None
+        if node in self.floats and node.op.formula is None:
             return None
         match node.op:
             case ops.Conv():
@@ -207,18 +229,29 @@ def float_tensors(graph: Graph) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor.dtype == FLOAT]
 
 
-def tie_gains(model: Model, axes: Sequence[int | None], floats: Collection[Node]) -> Ties:
-    """Each input may have a gain for each index along its entry of `axes`."""
-    graph, tier = model.graph, _Tier(floats)
+def tie_gains(
+    model: Model,
+    axes: Sequence[int | None],
+    floats: Collection[Node],
+    free_outputs: Mapping[int, int | None] | None,
+) -> Ties:
+    """Each input may have a gain for each index along its entry of `axes`. So may the outputs in
+    `free_outputs`, by their position. Where those are given, small formulas tie nothing."""
+    graph, tier = model.graph, _Tier(floats, free_outputs is not None)
     for tensor, axis in zip(graph.inputs, axes, strict=True):
         if tensor.dtype == FLOAT:
             tier.numbers[tensor] = tier.fresh(tensor, axis)
+    free_outputs = free_outputs or {}
+    tier.given = len(tier.sets)
     for node in all_nodes(graph):
         tier.visit(node)
-    tier.fix([graph.outputs[index] for index in model.public_outputs])
+    tier.fix([graph.outputs[i] for i in model.public_outputs if i not in free_outputs])
+    for index, free in free_outputs.items():
+        output = graph.outputs[index]
+        tier.level(output, [axis for axis in range(output.rank) if axis != free])
     for state in model.states:
         start, end = graph.inputs[state.input], graph.outputs[state.output]
         tier.tie(*np.broadcast_arrays(tier.of(start), tier.of(end)))
     ceilings = tier.ceilings(graph)
     numbers = {x: _compact(tier.sets.names(tier.of(x))) for x in float_tensors(graph)}
-    return Ties(numbers, len(tier.sets), ceilings)
+    return Ties(numbers, len(tier.sets), ceilings, tier.absorbing)
