@@ -68,8 +68,8 @@ def show_compile(manifest: Manifest, folder: Path) -> None:
         for entry in entries:
             say(_port(side, entry))
     weights = f"{manifest['weight_bytes']:,} of them weights"
-    for entry in manifest.get("quality", [])[:1]:
-        say(f"Noise  at its weakest, {Finding(**entry)}")
+    for weakest in manifest.get("quality", [])[:1]:
+        say(f"Noise  at its weakest, {Finding(**weakest)}")
     say(f"MACs   {manifest['macs']:,}")
     say(f"RAM    {manifest['arena_bytes']:,} bytes")
     say(f"Flash  about {manifest['flash_bytes']:,} bytes, {weights}")
