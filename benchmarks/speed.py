@@ -21,7 +21,7 @@ from onnx2mcu.folder.stored import open_folder
 from onnx2mcu.options import Optimize
 from onnx2mcu.verify import Profile, profile
 
-TARGETS = ("esp32c3", "esp32", "cortex-m4")
+TARGETS = ("esp32c3", "esp32", "cortex-m4", "esp32s3", "esp32p4")
 """RAM and flash are those of the first."""
 PLANS: tuple[Optimize, ...] = ("speed", "ram")
 

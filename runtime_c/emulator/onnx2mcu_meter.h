@@ -10,6 +10,9 @@
  * Consecutive readings must be less than 1.3e9 instructions apart. */
 uint64_t onnx2mcu_meter_instructions(void);
 
+/* Vector instructions so far that had to wait for the one before them. Not on the host. */
+extern volatile uint32_t onnx2mcu_meter_stalls;
+
 /* Reads up to `size` bytes of standard input; short only at its end. */
 size_t onnx2mcu_meter_read(void *data, size_t size);
 

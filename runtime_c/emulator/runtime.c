@@ -121,6 +121,8 @@ void onnx2mcu_meter_fault(unsigned long cause, unsigned long pc)
 
 /* ---- Start-up and the counter. ---- */
 
+volatile uint32_t onnx2mcu_meter_stalls;
+
 #if defined(__riscv)
 
 #define WITH_CSR(text) ".option push\n.option arch, +zicsr\n" text "\n.option pop"
@@ -209,17 +211,34 @@ __attribute__((used, section(".vectors"))) static const struct {
 
 #endif
 
+static volatile uint64_t total;
+static volatile uint32_t excluded_before;
+volatile uint32_t onnx2mcu_meter_resumed; /* the tick up to which `total` is complete */
+
 /* The meter stops while this function computes, so its branches cost nothing. */
 uint64_t onnx2mcu_meter_instructions(void)
 {
-    static volatile uint64_t total;
-    static volatile uint32_t resumed, excluded_before;
-    uint32_t elapsed = ticks() - resumed;
+    uint32_t elapsed = ticks() - onnx2mcu_meter_resumed;
     total -= excluded() - excluded_before;
     total += ((uint64_t)elapsed * TICK_NS + INSTRUCTION_NS / 2) / INSTRUCTION_NS;
     excluded_before = excluded();
-    resumed = ticks();
+    onnx2mcu_meter_resumed = ticks();
     return total;
 }
+
+#if defined(__XTENSA__)
+/* For a trap handler of varying length: stops the meter at the tick `now`, until the handler
+ * sets onnx2mcu_meter_resumed. Returns the instructions since the meter last stopped. */
+uint32_t onnx2mcu_meter_pause(uint32_t now)
+{
+    uint32_t elapsed = now - onnx2mcu_meter_resumed; /* scaled in two parts, to stay within 32 bits */
+    uint32_t count = elapsed / INSTRUCTION_NS * TICK_NS +
+                     (elapsed % INSTRUCTION_NS * TICK_NS + INSTRUCTION_NS / 2) / INSTRUCTION_NS;
+    count -= excluded() - excluded_before;
+    excluded_before = excluded();
+    total += count;
+    return count;
+}
+#endif
 
 #endif

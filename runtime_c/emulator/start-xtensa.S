@@ -3,7 +3,8 @@
  * The core differs from the ESP32 in two ways that change a count: it has 32
  * address registers instead of 64, and no MULSH or MULUH. So window spills and
  * the emulation of those two instructions add their own length to EXCSAVE2,
- * which onnx2mcu_meter_instructions() subtracts. Every handler has one fixed length. */
+ * which onnx2mcu_meter_instructions() subtracts. Every handler has one fixed length,
+ * except the one for the ESP32-S3's instructions, which pauses the meter. */
 
 /* Three instructions; changes no address register. */
 .macro exclude count
@@ -18,6 +19,29 @@
     \op     \r1, \base, \offset + 4
     \op     \r2, \base, \offset + 8
     \op     \r3, \base, \offset + 12
+.endm
+
+/* Prepares the return from an emulated instruction to the address in a2, with the
+ * registers at a0. The last instruction of a LOOP body goes round again. */
+.macro continue_at_a2
+    rsr     a3, lend
+    rsr     a4, lcount
+    rsr     a5, lbeg
+    sub     a3, a3, a2
+    moveqz  a3, a2, a4              /* a3 = 0 only when looping back */
+    moveqz  a2, a5, a3
+    addi    a5, a4, -1
+    moveqz  a4, a5, a3
+    wsr     a4, lcount
+    wsr     a2, epc1
+
+    quad    l32i, a12, a13, a14, a15, a0, 48
+    quad    l32i, a8, a9, a10, a11, a0, 32
+    quad    l32i, a4, a5, a6, a7, a0, 16
+    l32i    a3, a0, 12
+    l32i    a2, a0, 8
+    l32i    a1, a0, 4
+    l32i    a0, a0, 0
 .endm
 
     .section .vectors, "ax"
@@ -79,16 +103,17 @@ underflow12:
 
 exception:
     wsr     a0, excsave1
-    movi    a0, saved
+    movi    a0, saved_registers
     s32i    a2, a0, 8
     s32i    a3, a0, 12
     rsr     a2, exccause
     addi    a3, a2, -5
     beqz    a3, reload_caller
-    bnez    a2, fault
+    bnez    a2, other_cause
 
 /* An illegal instruction. Leave exception mode and touch a15, so that older
  * frames give up the registers that the instruction may name. */
+emulate:
     rsr     a2, epc1
     rsr     a3, ps
     addi    a3, a3, -0x10
@@ -146,26 +171,8 @@ exception:
     movnez  a12, a8, a5
     s32i    a12, a4, 0
 
-/* Step over it; the last instruction of a LOOP body goes round again. */
     addi    a2, a2, 3
-    rsr     a3, lend
-    rsr     a4, lcount
-    rsr     a5, lbeg
-    sub     a3, a3, a2
-    moveqz  a3, a2, a4              /* a3 = 0 only when looping back */
-    moveqz  a2, a5, a3
-    addi    a5, a4, -1
-    moveqz  a4, a5, a3
-    wsr     a4, lcount
-    wsr     a2, epc1
-
-    quad    l32i, a12, a13, a14, a15, a0, 48
-    quad    l32i, a8, a9, a10, a11, a0, 32
-    quad    l32i, a4, a5, a6, a7, a0, 16
-    l32i    a3, a0, 12
-    l32i    a2, a0, 8
-    l32i    a1, a0, 4
-    l32i    a0, a0, 0
+    continue_at_a2
     exclude 102                     /* from the vector on; it is not retried */
     rfe
 
@@ -191,9 +198,44 @@ reload_caller:
     rotw    -2
     j       underflow8
 
+other_cause:
+#ifdef ESP32S3
+/* An unaligned load or store, which the chip performs and this core refuses.
+ * The NOPs make the way to not_multiply count as much as for ILL. */
+    addi    a3, a2, -9
+    bnez    a3, fault
+    nop
+    nop
+    nop
+    j       emulate
+
 not_multiply:
-    movi    a2, 0
-    wsr     a2, exccause
+/* Calls call0 C, which keeps a12 to a15. The meter is paused between the two
+ * readings of CCOUNT, and the instructions outside them are excluded. */
+    or      a12, a2, a2
+    rsr     a13, sar
+    movi    a1, trap_stack
+    exclude 47
+    rsr     a2, ccount
+    movi    a0, onnx2mcu_meter_pause
+    callx0  a0
+    or      a3, a12, a12
+    or      a4, a13, a13
+    movi    a0, esp32s3_execute
+    callx0  a0
+    wsr     a13, sar
+    beqz    a2, fault
+    add     a2, a2, a12
+    movi    a0, onnx2mcu_meter_resumed
+    rsr     a3, ccount
+    s32i    a3, a0, 0
+    movi    a0, saved_registers
+    continue_at_a2
+    exclude 32
+    rfe
+#else
+not_multiply:
+#endif
 fault:
     rsr     a2, exccause
     rsr     a3, epc1
@@ -224,5 +266,11 @@ _start:
 
     .bss
     .balign 4
-saved:
-    .space  64
+    .global saved_registers
+saved_registers:                    /* a0 to a15, and a word that stays zero */
+    .space  68
+#ifdef ESP32S3
+    .balign 16
+    .space  4096
+trap_stack:
+#endif

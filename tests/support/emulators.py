@@ -1,4 +1,4 @@
-"""Runs C on the emulated cores: rv32imc, xtensa and cortex-m4."""
+"""Runs C on the emulated cores."""
 
 import os
 import tempfile
@@ -11,10 +11,11 @@ from onnx2mcu.ir.reference import stored_inputs
 from onnx2mcu.targets import target_named
 from onnx2mcu.verify import BuildOptions
 from onnx2mcu.verify.checker import Checker
-from onnx2mcu.verify.harness import CORES, open_harness
+from onnx2mcu.verify.harness import CORES, core_type, open_harness
 from onnx2mcu.verify.process import started
 
 TARGET_OF_ISA = {"rv32imc": "esp32c3", "xtensa": "esp32", "cortex-m4": "cortex-m4"}
+TARGET_OF_ISA |= {"esp32s3": "esp32s3", "esp32p4": "esp32p4"}
 
 
 def need_emulator(isa, compiler=None, flags=()):
@@ -30,7 +31,7 @@ def need_emulator(isa, compiler=None, flags=()):
 
 
 def _harness(folder, flags, compiler):
-    isa = target_named(folder.manifest["target"]).isa
+    isa = core_type(target_named(folder.manifest["target"])).name
     return open_harness(folder, need_emulator(isa, compiler, flags))
 
 

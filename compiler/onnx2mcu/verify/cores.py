@@ -110,6 +110,7 @@ class _GnuCore(Core):
     compilers = ("gcc", "clang")
     clang_target: ClassVar[tuple[str, ...]]
     link_flags: ClassVar[tuple[str, ...]]
+    alone_flags: ClassVar[tuple[str, ...]] = ()
 
     @property
     def clang(self) -> str:
@@ -127,7 +128,7 @@ class _GnuCore(Core):
 
     def _link_alone(self, objects: Sequence[Path], entry: str, program: Path) -> None:
         alone = ["-nostartfiles", f"-T{SUPPORT / 'alone.ld'}", f"-Wl,--gc-sections,-e,{entry}"]
-        tool(*self.gcc, *alone, *objects, "-lm", "-o", program)
+        tool(*self.gcc, *alone, *self.alone_flags, *objects, "-lm", "-o", program)
 
     @classmethod
     def _compile_support(cls, folder: Path) -> None:
@@ -138,14 +139,14 @@ class Rv32imc(_GnuCore):
     name = "rv32imc"
     _arch = ("-march=rv32imc", "-mabi=ilp32")
     # The release build of picolibc copies by words, as a chip's library does.
-    gcc = (
+    gcc: ClassVar[tuple[str, ...]] = (
         "riscv64-unknown-elf-gcc",
         *_arch,
         "--specs=picolibc.specs",
         "--picolibc-buildtype=release",
     )
-    clang_target = ("--target=riscv32-unknown-elf", *_arch)
-    link_flags = (
+    clang_target: ClassVar[tuple[str, ...]] = ("--target=riscv32-unknown-elf", *_arch)
+    link_flags: ClassVar[tuple[str, ...]] = (
         "--crt0=hosted",
         "-Wl,--defsym=__flash=0x80000000,--defsym=__flash_size=32M",
         "-Wl,--defsym=__ram=0x82000000,--defsym=__ram_size=32M,--defsym=__stack_size=1M",

@@ -30,19 +30,27 @@ from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Array
 from onnx2mcu.resources import render
+from onnx2mcu.targets import Target
 from onnx2mcu.verify.cores import Core, CortexM4, Footprint, Rv32imc
 from onnx2mcu.verify.machine import SUPPORT, Machine
 from onnx2mcu.verify.process import Output, started
 from onnx2mcu.verify.runner import Calls, Replies, RunFault, Runner, Span, Trace, visible_at_hooks
 from onnx2mcu.verify.tools import ToolFailed
+from onnx2mcu.verify.vector.cores import Esp32p4, Esp32s3
 from onnx2mcu.verify.xtensa import Xtensa
 
-CORES: dict[str, type[Core]] = {core.name: core for core in (Rv32imc, Xtensa, CortexM4)}
-"""By Target.isa."""
+CORES: dict[str, type[Core]] = {
+    core.name: core for core in (Rv32imc, Xtensa, CortexM4, Esp32s3, Esp32p4)
+}
 
 _STATUSES = ("OK", "NULL_ARGUMENT", "ARENA_TOO_SMALL", "ARENA_MISALIGNED", "INDEX_OUT_OF_RANGE")
 _LEAST_PATIENCE = 60.0
 _SLOWEST_MACS_PER_SECOND = 100_000
+
+
+def core_type(target: Target) -> type[Core]:
+    """A chip with a vector unit has a core of its own."""
+    return CORES.get(target.name) or CORES[target.isa]
 
 
 class Harness(Runner):

@@ -15,7 +15,7 @@ from onnx2mcu.verify.accuracy import Accuracy, Scorer, is_quantized
 from onnx2mcu.verify.checker import Checker, Differs
 from onnx2mcu.verify.classes import truth_of
 from onnx2mcu.verify.cores import Core
-from onnx2mcu.verify.harness import CORES, open_harness
+from onnx2mcu.verify.harness import core_type, open_harness
 from onnx2mcu.verify.machine import DEFAULT_BUILD, BuildOptions, Host
 from onnx2mcu.verify.quality import shortfall
 from onnx2mcu.verify.ranges import InputRange, RangeCheck
@@ -72,7 +72,7 @@ def verify(
 
 
 def core_of(folder: Folder, build: BuildOptions = DEFAULT_BUILD) -> Core:
-    return CORES[target_named(folder.manifest["target"]).isa](build)
+    return core_type(target_named(folder.manifest["target"]))(build)
 
 
 def verify_with(

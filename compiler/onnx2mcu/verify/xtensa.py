@@ -8,11 +8,12 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import ClassVar
 
 from onnx2mcu.resources import render
 from onnx2mcu.verify.cores import CLANG, SPLIT_SECTIONS, Core, library_headers
 from onnx2mcu.verify.machine import SUPPORT
-from onnx2mcu.verify.tools import tool
+from onnx2mcu.verify.tools import ToolFailed, tool
 
 _GCC = "xtensa-lx106-elf-gcc"
 _LINKER = ("xtensa-lx106-elf-ld", "--no-relax", "--no-warn-rwx-segments", "-z", "noexecstack")
@@ -31,15 +32,22 @@ class Xtensa(Core):
     qemu_package = "qemu-system-misc"
     shift = 6
     load = "-device loader,file={},cpu-num=0"
+    start_flags: ClassVar[tuple[str, ...]] = ()
+
+    def macros(self) -> str:
+        """Assembler macros for instructions that clang does not know."""
+        return ""
 
     def compile(self, source: Path, output: Path, flags: Sequence[str] = ()) -> None:
         windowed = [*_features("windowed"), "-D__XTENSA_WINDOWED_ABI__"]
-        _clang(source, output, [*windowed, *self.flags, *flags])
+        _clang(source, output, [*windowed, *self.flags, *flags], self.macros())
 
     def link(self, objects: Sequence[Path], program: Path) -> None:
         folder = program.parent
         support = self._support_objects(folder)
-        call0 = _symbols(support, "TW") | _library_functions()
+        # A vector unit's functions are only named by records, for its trap handler to call.
+        callable_support = [file for file in support if file.name != "unit.o"]
+        call0 = _symbols(callable_support, "TW") | _library_functions()
         defined = _symbols(objects, "TWDBRVC")
         imported = sorted(call0 & _symbols(objects, "U") - defined)
         # The program's own versions of library functions are renamed too, because the library
@@ -61,7 +69,7 @@ class Xtensa(Core):
     def _compile_support(cls, folder: Path) -> None:
         tool(_GCC, "-O2", "-mlongcalls", "-c", SUPPORT / "runtime.c", "-o", folder / "runtime.o")
         _clang(SUPPORT / "builtins-xtensa.c", folder / "builtins.o", ["-O2"])
-        _clang(SUPPORT / "start-xtensa.S", folder / "start.o", [])
+        _clang(SUPPORT / "start-xtensa.S", folder / "start.o", cls.start_flags)
 
 
 def _link(script: str, objects: Sequence[Path], program: Path, *flags: str) -> None:
@@ -76,7 +84,7 @@ def _features(names: str) -> list[str]:
     ]
 
 
-def _clang(source: Path, output: Path, flags: Sequence[str]) -> None:
+def _clang(source: Path, output: Path, flags: Sequence[str], macros: str = "") -> None:
     """Compiles by way of assembly text, to give each function's literals a section.
 
     The linker then resolves every L32R. LLVM 22 does it wrong, sometimes silently.
@@ -85,11 +93,27 @@ def _clang(source: Path, output: Path, flags: Sequence[str]) -> None:
     if source.suffix == ".c":
         text = output.with_suffix(".s")
         options = ["-fomit-frame-pointer", *SPLIT_SECTIONS, *_features(_FEATURES)]
-        tool(*clang, *library_headers(Xtensa.gcc), *options, *flags, "-S", source, "-o", text)
+        if macros:
+            options.append("-fno-integrated-as")  # Passes inline assembly on without parsing it.
+        _to_text(*clang, *library_headers(Xtensa.gcc), *options, *flags, "-S", source, "-o", text)
         text.write_bytes(_LITERAL.sub(_LITERAL_IN_OWN_SECTION, text.read_bytes()))
         source, flags = text, []
+    if macros:
+        text = output.with_suffix(".all" + source.suffix)
+        text.write_bytes(macros.encode() + source.read_bytes())
+        source = text
     cpu = ["-Xclangas", "-target-cpu", "-Xclangas", "esp32"]
     tool(*clang, *cpu, *flags, "-c", source, "-o", output)
+
+
+def _to_text(*command: str | Path) -> None:
+    try:
+        tool(*command)
+    except ToolFailed as error:
+        if not error.is_crash:
+            raise
+        # LLVM 22 cannot select the offsets that strength reduction makes for some loops.
+        tool(*command, "-mllvm", "-disable-lsr")
 
 
 @cache
