@@ -2,9 +2,12 @@
 
 from onnx2mcu.targets.chips import (
     APP_PARTITION,
+    FLASH_MHZ,
+    FLASH_MODE,
     IDF_FLASH_ALLOWANCE,
     IDF_RAM_ALLOWANCE,
     KIB,
+    QIO_SHARE,
     TARGETS,
     Target,
     target_named,
@@ -12,6 +15,7 @@ from onnx2mcu.targets.chips import (
 from onnx2mcu.targets.cost import Placement, Work, arena_room, computing, cycles, traffic
 
 __all__ = [
-    "APP_PARTITION", "IDF_FLASH_ALLOWANCE", "IDF_RAM_ALLOWANCE", "KIB", "TARGETS", "Placement",
-    "Target", "Work", "arena_room", "computing", "cycles", "target_named", "traffic",
+    "APP_PARTITION", "FLASH_MHZ", "FLASH_MODE", "IDF_FLASH_ALLOWANCE", "IDF_RAM_ALLOWANCE", "KIB",
+    "QIO_SHARE", "TARGETS", "Placement", "Target", "Work", "arena_room", "computing", "cycles",
+    "target_named", "traffic",
 ]  # fmt: skip

@@ -26,6 +26,8 @@ class Work:
     """The size of the layer's own function. A Routine states its own."""
     evictions: int = 0
     """How often other code drives its constants out of the cache before it is done."""
+    overlapped: float = 0
+    """The cycles that a second core saves, net of handing it the work."""
 
     def __add__(self, other: "Work") -> "Work":
         flash_bytes = self.flash_bytes + other.flash_bytes
@@ -39,6 +41,7 @@ class Work:
             swept / flash_bytes if flash_bytes else 1,
             self.code_bytes + other.code_bytes,
             max(self.evictions, other.evictions),
+            self.overlapped + other.overlapped,
         )
 
     def __mul__(self, turns: float) -> "Work":
@@ -49,6 +52,7 @@ class Work:
             loads=turns * self.loads,
             branches=turns * self.branches,
             stalls=turns * self.stalls,
+            overlapped=turns * self.overlapped,
         )
 
     __rmul__ = __mul__
@@ -70,7 +74,8 @@ class Placement:
 def computing(work: Work, chip: Target) -> float:
     """The cycles that it takes when no memory makes it wait."""
     core = chip.core
-    return work.instructions + core.load * work.loads + core.branch * work.branches + work.stalls
+    extra = core.load * work.loads + core.branch * work.branches + work.stalls
+    return work.instructions + extra - work.overlapped
 
 
 def traffic(work: Work, chip: Target, placement: Placement) -> float:
@@ -84,8 +89,10 @@ def traffic(work: Work, chip: Target, placement: Placement) -> float:
 def cycles(work: Work, chip: Target, placement: Placement) -> float:
     if chip.cache is None:
         return computing(work, chip)
-    fetched = traffic(work, chip, placement) + work.code_bytes * (placement.code == "flash")
-    return computing(work, chip) + chip.cache.cycles_per_byte * fetched
+    flash, psram = chip.cache.cycles_per_byte, chip.cache.psram_cycles_per_byte
+    each = psram if psram and placement.weights == "psram" else flash
+    code = work.code_bytes * (placement.code == "flash")
+    return computing(work, chip) + each * traffic(work, chip, placement) + flash * code
 
 
 class Room(NamedTuple):
