@@ -8,7 +8,7 @@ import math
 
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.ops import Transpose, Window
-from onnx2mcu.ir.traits import RowWork, Windowed
+from onnx2mcu.ir.traits import Picked, RowWork, Shifted, Windowed
 
 
 def _has_rows(tensor: Tensor) -> bool:
@@ -70,5 +70,8 @@ def rows_written(node: Node, output: Tensor, first: int, last: int) -> range:
 
 def reads_in_one_piece(node: Node, position: int) -> bool:
     """A call takes this input's rows as one run of bytes, so a ring must not wrap inside it."""
-    window = window_of(node)
-    return window is None or position > 0 or window.is_pointwise
+    if window := window_of(node):
+        return position > 0 or window.is_pointwise
+    if node.row_work is not RowWork.BY_ROWS or not _has_rows(node.inputs[position]):
+        return True
+    return not isinstance(node.axis_maps[position][1], Picked | Shifted)

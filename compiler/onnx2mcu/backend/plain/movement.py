@@ -22,8 +22,10 @@ from onnx2mcu.ir.types import FLOAT, INT64, limits
 from onnx2mcu.targets import Work
 
 _MOVE = straight(3, loads=1)
-_MOST_HELD_TAPS = 4
-"""With so few, the taps' weights and places stay in registers along the inner axes."""
+_MOST_HELD_TAPS = 12
+"""So many taps are written out, with their weights and places found once for the inner axes."""
+_MOST_ABREAST = 4
+"""So many inner elements, such as a pixel's colours, are summed together over adjacent taps."""
 
 
 def _copy(request: Request, strides: Sequence[int], start: int = 0, across: bool = False) -> Kernel:
@@ -52,15 +54,20 @@ def expand(op: Expand, request: Request) -> Kernel:
 
 
 def pad(op: Pad, request: Request) -> Kernel:
-    x, strides = request.x, dense_strides(request.y.shape)
-    walked = nest(x.shape, dense_strides(x.shape), strides)
+    x, y, rows = request.x, request.y, work_rows(request.node)
+    inner = slice(2 if rows > 1 else 0, None)
+    shape, strides = x.shape[inner], dense_strides(y.shape[inner])
+    walked = nest(shape, dense_strides(shape), strides)
     params = {
         "nest": walked,
-        "write_at": int(np.dot(strides, op.before)),
+        "write_at": int(np.dot(strides, op.before[inner])),
         "fill": c_number(op.value, x.dtype),
+        "height": rows,
+        "top": op.before[1] if rows > 1 else 0,
     }
-    work = straight(8) + loops([request.y.size], straight(1)) + loops(walked.sizes, _MOVE)
-    return Kernel("plain/pad", params, work=work)
+    copying = loops([x.size // math.prod(shape), *walked.sizes], _MOVE)
+    work = straight(8) + loops([rows, y.size // rows], straight(1)) + copying
+    return Kernel("plain/pad", params, work=work, needs=Needs(rows=rows_worth_a_call(y)))
 
 
 def concat(op: Concat, request: Request) -> Kernel:
@@ -75,9 +82,15 @@ def concat(op: Concat, request: Request) -> Kernel:
     return Kernel("plain/concat", params, work=work)
 
 
+def _picking(request: Request, axis: int, picks: int) -> dict[str, int]:
+    """What `each_pick` in kernels/plain/lines.j2 takes."""
+    sizes = {"axis": axis, "picks": picks, "height": work_rows(request.node)}
+    return around(request.x.shape, axis) | sizes
+
+
 def gather(op: Gather, request: Request) -> Kernel:
-    data, indices = request.inputs
-    params = around(data.shape, op.axis) | {"picks": indices.size}
+    indices = request.inputs[1]
+    params = _picking(request, op.axis, indices.size)
     pick = straight(8, loads=1) + loops([params["inner"]], _MOVE)
     work = straight(8) + loops([params["outer"], indices.size], pick)
     if indices.data is None:
@@ -85,24 +98,35 @@ def gather(op: Gather, request: Request) -> Kernel:
     # The reference refuses constant indices that are out of range.
     Gather(0).run(np.empty(params["count"]), indices.data)
     table = narrowest(indices.data % params["count"])
-    return Kernel("plain/gather", params, {"indices": table}, work=work + reading([table]))
+    work, needs = work + reading([table]), Needs(rows=rows_worth_a_call(request.y))
+    return Kernel("plain/gather", params, {"indices": table}, work=work, needs=needs)
 
 
 def resample(op: Resample, request: Request) -> Kernel:
     x, (picks, taps) = request.x, op.indices.shape
-    params = {**around(x.shape, op.axis), "picks": picks, "taps": taps, "shift": op.shift}
+    params = _picking(request, op.axis, picks) | {"taps": taps, "shift": op.shift}
     weights, total, bounds = op.weights, "float", None
     if x.dtype != FLOAT:
         weights, bounds = narrowest(op.weights), limits(x.dtype)
         most = int(np.abs(op.weights).sum(1, INT64).max()) * (bounds[1] + 1) + (1 << op.shift)
         total = "int32_t" if most < 2**31 else "int64_t"
-        if op.weights.min() >= 0 and op.weights.sum(1, INT64).max() <= 1 << op.shift:
+        excess = int(op.weights.sum(1, INT64).max()) - (1 << op.shift)
+        if op.weights.min() >= 0 and 2 * excess * (bounds[1] + 1) < 1 << op.shift:
             bounds = None  # An average cannot leave the range.
-    constants = {"indices": narrowest(op.indices), "weights": weights}
+    inner, picks_rows = params["inner"], op.axis == 1 and params["height"] > 1
+    is_abreast = inner <= _MOST_ABREAST and not picks_rows and np.all(np.diff(op.indices) == 1)
+    indices = op.indices[:, 0] if is_abreast else op.indices
+    constants = {"indices": narrowest(indices), "weights": weights}
     held = taps if taps <= _MOST_HELD_TAPS else 0
     product = straight(2, loads=1) + arithmetic(2, x.dtype, request.target)
-    taken = sum([product] * held, Work()) if held else loops([taps], product + straight(6, 2))
-    pick = straight(5 * held, 2 * held) + loops([params["inner"]], taken + straight(4))
+    if is_abreast:
+        tap = sum([product] * inner, straight(1, loads=1))
+        pick = sum([tap] * held, straight(5 + 3 * inner, 1)) if held else loops([taps], tap)
+    else:
+        taken = sum([product] * held, Work()) if held else loops([taps], product + straight(6, 2))
+        pick = straight(5 * held, 2 * held) + loops([inner], taken + straight(4))
     work = straight(12) + loops([params["outer"], picks], pick) + reading(constants.values())
-    printed = {**params, "total": total, "bounds": bounds, "held": range(held)}
-    return Kernel("plain/resample", printed, constants, work=work)
+    unrolled = {"held": range(held), "abreast": range(inner if is_abreast else 0)}
+    printed = {**params, **unrolled, "total": total, "bounds": bounds}
+    needs = Needs(rows=rows_worth_a_call(request.y))
+    return Kernel("plain/resample", printed, constants, work=work, needs=needs)

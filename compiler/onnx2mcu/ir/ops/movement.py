@@ -241,7 +241,7 @@ class Pad(Moving):
         return [kept_except(inputs[0].rank, *padded)]
 
     def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
+        return RowWork.BY_ROWS
 
     def on_axes(self, moved: Relocation) -> Op | None:
         return Pad(moved.spread(self.before, 0), moved.spread(self.after, 0), self.value)
@@ -291,7 +291,8 @@ class Gather(Moving):
         return [(*map(Kept, range(axis)), picked, *later), of_indices]
 
     def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
+        is_table = inputs[1].data is not None and inputs[1].rank == 1
+        return RowWork.BY_ROWS if is_table and self.axis > 0 else RowWork.WHOLE
 
     def on_axes(self, moved: Relocation) -> Op | None:
         return Gather(moved.one(self.axis))

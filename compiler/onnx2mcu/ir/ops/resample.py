@@ -14,6 +14,7 @@ from onnx2mcu.ir.traits import (
     AxisMap,
     Effect,
     Picked,
+    RowWork,
     kept_except,
 )
 from onnx2mcu.ir.types import (
@@ -69,6 +70,9 @@ class Resample(AlongAxis):
 
     def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
         return [kept_except(inputs[0].rank, Picked(self.axis, self.indices))]
+
+    def row_work(self, *inputs: Tensor) -> RowWork:
+        return RowWork.BY_ROWS if self.axis > 0 else RowWork.WHOLE
 
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return bounds[0] * float(np.abs(self.weights).sum(axis=1).max()) / (1 << self.shift)
