@@ -26,9 +26,12 @@ STORED = {
     "Elementwise": "expr",
     "Expand": "shape",
     "Expr": "function dtype args value",
+    "FixedSpectrum": "zero_point taper most_boost bin_offset bin_floor bands log_offset log_floor "
+    "drop multipliers addends shift dtype",
     "FusedConv": "conv expr",
     "Gather": "axis",
     "Graph": "inputs nodes outputs",
+    "Lift": "offset floor",
     "MatMul": "dtype zero_points",
     "MaxPool": "window",
     "MeanPool": "window divisors rescale zero_point dtype",
@@ -47,6 +50,8 @@ STORED = {
     "Scan": "body carried reverse",
     "Slice": "starts steps shape",
     "Softmax": "axis log",
+    "Spectrum": "window taper length picks gains start is_complex measure bin_lift bands log_lift "
+    "bias fixed",
     "State": "input output",
     "Tensor": "shape dtype data quant",
     "TopK": "axis count largest",

@@ -14,6 +14,7 @@ from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.lowering.forms import FORMS
 from quantize.quantizing import Net
 from support.random_graphs import float_graph, random_inputs
+from support.random_spectra import spectrum_graph
 
 NAMES = sorted({*ops.__all__} - {"Conversion", "Rearrangement", "Window"})
 each_operator = pytest.mark.parametrize("name", NAMES)
@@ -26,6 +27,8 @@ def examples():
     for seed in range(120):
         graph = float_graph(seed)
         found_in(graph, seed, found)
+    for seed in range(12):
+        found_in(spectrum_graph(seed), seed, found)
     net = residual()
     found_in(passes.finish(net), 0, found)
     return found

@@ -15,6 +15,7 @@ from onnx2mcu.passes.ports import with_channels_last, with_states
 from onnx2mcu.passes.prune_channels import prune_channels
 from onnx2mcu.passes.share import share
 from onnx2mcu.passes.simplify import simplify
+from onnx2mcu.passes.spectra import fuse_spectra
 from onnx2mcu.passes.trim_kernels import trim_kernels
 from onnx2mcu.passes.trim_recurrences import trim_recurrences
 
@@ -35,6 +36,8 @@ PREPARE = in_order(
     ),
     Pass(trim_recurrences, requires=[LAID_OUT], spoils=[NO_IDLE_COPIES, SHARED]),
     _SIMPLIFY,
+    _SHARE,
+    Pass(fuse_spectra, requires=[*_ADJACENT, SHARED], spoils=[SHARED]),
     _SHARE,
     _FOLD_SUCCESSORS,
     Pass(partial(fold_predecessors, keep_input_scalers=True), requires=_ADJACENT, spoils=[SHARED]),

@@ -26,8 +26,6 @@ _WAYS_OUT = {
     "NonZero": "Its output's shape depends on the data: use a mask with Where",
     "Compress": "Its output's shape depends on the data: use a mask with Where",
     "Unique": "Its output's shape depends on the data: compute it outside the model",
-    "STFT": "Compute the features outside the model, or export the transform as a Conv",
-    "DFT": "Compute the features outside the model, or export the transform as a MatMul",
 }
 _GENERAL_WAY_OUT = "Replace it with operators from docs/operators.md, or cut it off the model"
 

@@ -18,11 +18,12 @@ from onnx2mcu.frontend.onnx.ops import (
     reductions,
     resize,
     sequences,
+    spectra,
 )
 from onnx2mcu.frontend.onnx.registry import OPERATORS
 
 __all__ = [
     "OPERATORS", "activations", "arithmetic", "constants", "convolution", "einsum", "indexing",
     "layout", "machine_learning", "normalization", "pooling", "products", "quantization",
-    "quantized_layers", "recurrent", "reductions", "resize", "sequences",
+    "quantized_layers", "recurrent", "reductions", "resize", "sequences", "spectra",
 ]  # fmt: skip
