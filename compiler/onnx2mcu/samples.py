@@ -6,15 +6,15 @@ from typing import overload
 
 import numpy as np
 
+from onnx2mcu import passes
 from onnx2mcu.data import Dataset
 from onnx2mcu.ir.model import Model, Samples
-from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import Array
 from onnx2mcu.progress import Progress, silent
-from onnx2mcu.quantize import node_runs
+from onnx2mcu.quantize import StackRunner, node_runs
 
-_MOST_NODE_RUNS = 100_000
-"""About two seconds."""
+_MOST_NODE_RUNS = 60_000
+"""About a second."""
 _GROWTH = 1.2
 
 
@@ -61,14 +61,14 @@ def _with_states(model: Model, public: Samples, progress: Progress) -> Samples:
         values |= {position: np.array(held[index]) for position, held in states.items()}
         return [values[position] for position in sorted(values)]
 
-    done, length = 0, count
+    done, length, runner = 0, count, StackRunner(passes.finish(model.graph), 1)
     while done < length:
         progress("Running the sequence", done, length)
         inputs = zip(model.inputs, sample_at(done), model.graph.inputs, strict=True)
-        outputs = run_graph(model.graph, [port.to_stored(v, x.dtype) for port, v, x in inputs])
+        outputs = runner.run([port.to_stored(v, x.dtype)[None] for port, v, x in inputs])
         done += 1
         for state in model.states:
-            reached = model.outputs[state.output].from_stored(outputs[state.output])
+            reached = model.outputs[state.output].from_stored(np.asarray(outputs[state.output][0]))
             states[state.input][done] = reached
         if done == length < most and any(_grows(held[:done]) for held in states.values()):
             length = min(2 * length, most)

@@ -7,6 +7,7 @@ gives zero. Equal subexpressions are shared by identity and computed once.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,10 @@ class Expr:
     args: tuple["Expr", ...] = ()
     value: Any = None
     """An arg's position, a literal's number, or a lookup's table."""
+
+    @cached_property
+    def evaluation(self) -> "_Evaluation":
+        return _Evaluation(self)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -183,26 +188,46 @@ def _convert(value: Array, dtype: DType) -> Array:
     return np.where(wide <= low, dtype.type(low), np.where(wide >= high, dtype.type(high), inside))
 
 
-def _step(expr: Expr, operands: list[Array], inputs: Sequence[Array]) -> Any:
+def _operation(expr: Expr) -> Callable[..., Any]:
     match expr.function:
-        case "arg":
-            return inputs[expr.value]
-        case "literal":
-            return expr.value
         case "cast":
-            return _convert(operands[0], expr.dtype)
+            return partial(_convert, dtype=expr.dtype)
         case "where":
-            return np.where(*operands)
+            return np.where
         case "lookup":
-            assert operands[0].min() >= 0
-            return expr.value[operands[0]]
-    return FUNCTIONS[expr.function].compute(*operands)
+            return partial(_look_up, expr.value)
+    return FUNCTIONS[expr.function].compute
+
+
+def _look_up(table: Array, index: Array) -> Any:
+    assert index.min() >= 0
+    return table[index]
+
+
+class _Evaluation:
+    """An expression laid out once as steps over numbered values, since it runs many times."""
+
+    def __init__(self, root: Expr) -> None:
+        places = {expr: place for place, expr in enumerate(walk(root))}
+        self._start = [
+            np.asarray(x.value, x.dtype) if x.function == "literal" else None for x in places
+        ]
+        self._args = [(at, x.value, x.dtype) for x, at in places.items() if x.function == "arg"]
+        self._steps = [
+            (at, _operation(x), [places[operand] for operand in x.args], x.dtype)
+            for x, at in places.items()
+            if x.args
+        ]
+
+    def run(self, inputs: Sequence[Array]) -> Array:
+        values = self._start.copy()
+        for place, position, dtype in self._args:
+            values[place] = np.asarray(inputs[position], dtype)
+        for place, operation, operands, dtype in self._steps:
+            values[place] = np.asarray(operation(*[values[x] for x in operands]), dtype)
+        return np.asarray(values[-1])
 
 
 def evaluate(root: Expr, inputs: Sequence[Array]) -> Array:
-    values: dict[Expr, Array] = {}
     with np.errstate(all="ignore"):
-        for expr in walk(root):
-            result = _step(expr, [values[operand] for operand in expr.args], inputs)
-            values[expr] = np.asarray(result, expr.dtype)
-    return values[root]
+        return root.evaluation.run(inputs)

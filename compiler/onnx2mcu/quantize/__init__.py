@@ -7,9 +7,10 @@ from onnx2mcu.quantize.calibrated.workload import node_runs
 from onnx2mcu.quantize.imported.importer import import_quantized
 from onnx2mcu.quantize.islands import float_islands
 from onnx2mcu.quantize.noise import LayerNoise
+from onnx2mcu.quantize.stacks import StackRunner
 from onnx2mcu.quantize.weights_only import quantize_weights
 
 __all__ = [
-    "PIN_TYPES", "LayerNoise", "Mode", "Quantized", "float_islands", "import_quantized",
-    "node_runs", "quantize", "quantize_weights",
+    "PIN_TYPES", "LayerNoise", "Mode", "Quantized", "StackRunner", "float_islands",
+    "import_quantized", "node_runs", "quantize", "quantize_weights",
 ]  # fmt: skip

@@ -127,6 +127,9 @@ class Conv(Op):
 
     def products(self, x: Array, weights: Array) -> Array:
         """sum(weights * x) at each output, in the float type of `weights`."""
+        if self.groups == 1 and self.window.is_pointwise:
+            rows = x.astype(weights.dtype, copy=False).reshape(-1, x.shape[3])
+            return np.asarray(rows @ weights[:, 0, 0].T).reshape(*x.shape[:3], -1)
         taps = self.window.taps(x.astype(weights.dtype, copy=False), self.pad_value)
         if self.is_depthwise:
             by_tap = np.ascontiguousarray(weights[..., 0].transpose(1, 2, 0))
@@ -143,7 +146,7 @@ class Conv(Op):
         (x,) = inputs
         if self.rescale is None:
             sums = self.products(x, self.real_weights) + self.bias
-            return [np.clip(sums, np.float32(self.low), np.float32(self.high))]
+            return [sums.clip(np.float32(self.low), np.float32(self.high))]
         # float64 holds these sums exactly, and has a fast matrix product.
         sums = self.products(x, self.weights.astype(np.float64)).astype(INT64) + self.bias
         return [np.clip(self.rescale.apply(sums), *self.bounds).astype(self.dtype)]

@@ -50,8 +50,10 @@ class Elementwise(Op):
         return [Type(tuple(max(axis, default=1) for axis in sizes), self.expr.dtype)]
 
     def run(self, *inputs: Array) -> list[Array]:
-        shape = np.broadcast_shapes(*(x.shape for x in inputs))
-        return [np.broadcast_to(evaluate(self.expr, inputs), shape)]
+        result = evaluate(self.expr, inputs)
+        if all(x.shape == result.shape for x in inputs):
+            return [result]
+        return [np.broadcast_to(result, np.broadcast_shapes(*(x.shape for x in inputs)))]
 
     @property
     def effect(self) -> Effect:

@@ -74,6 +74,11 @@ class Calibration:
                 spans[node.output] = min(lows), max(highs)
         return spans
 
+    @cached_property
+    def felt(self) -> Mapping[Tensor, Array]:
+        """The sensitivity of each cell of each group's sources."""
+        return {x: self.sensitivity.by_cell(x, self.ties.numbers[x].shape) for x in self.surveys[0]}
+
     def without(self, fold: int) -> "Calibration":
         kept = [np.delete(stack, self.evidence.folds[fold], 0) for stack in self.kept]
         return replace(self, kept=kept, surveys=[*self.surveys[:fold], *self.surveys[fold + 1 :]])
@@ -181,7 +186,22 @@ def _portions(evidence: Evidence) -> Iterator[Iterator[Sequence[Array]]]:
         yield (stacked(model, samples, x) for x in batches(model.graph, numbers))
 
 
-def calibrate(evidence: Evidence, policy: Policy, progress: Progress) -> Calibration:
+def _weigh(
+    evidence: Evidence, kept: Sequence[Array], shares: Mapping[Tensor, Array], progress: Progress
+) -> Sensitivity:
+    sensitivity, graph, count = Sensitivity(), evidence.model.graph, len(evidence.numbers)
+    for rows in batches(graph, range(count)):
+        progress("Weighing layers", rows[0], count)
+        stacks = [stack[rows[0] : rows[-1] + 1] for stack in kept]
+        sensitivity.observe(graph, stacks, shares, seed=rows[0])
+    progress("Weighing layers", count, count)
+    return sensitivity
+
+
+def calibrate(
+    evidence: Evidence, policy: Policy, sensitivity: Sensitivity | None, progress: Progress
+) -> Calibration:
+    """No policy changes the `sensitivity`, so an earlier calibration's will do."""
     model, floats = evidence.model, policy.floats
     graph, readers = model.graph, all_readers(model.graph)
     kept = limited(evidence.kept.inputs, policy.limits)
@@ -202,12 +222,7 @@ def calibrate(evidence: Evidence, policy: Policy, progress: Progress) -> Calibra
         run_stacks(graph, limited(probe.inputs, policy.limits), watch.observe)
     progress("Measuring ranges", count, count)
 
-    sensitivity, count = Sensitivity(cells), len(evidence.numbers)
-    for rows in batches(graph, range(count)):
-        progress("Weighing layers", rows[0], count)
-        stacks = [stack[rows[0] : rows[-1] + 1] for stack in kept]
-        sensitivity.observe(graph, stacks, shares, seed=rows[0])
-    progress("Weighing layers", count, count)
+    sensitivity = sensitivity or _weigh(evidence, kept, shares, progress)
     grids = {x: grid for x, levels in watch.levels.items() if (grid := levels.grid())}
     return Calibration(
         evidence, policy, readers, ties, groups, kept, watch.surveys, grids, sensitivity

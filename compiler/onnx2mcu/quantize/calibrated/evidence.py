@@ -71,7 +71,8 @@ def gather_evidence(model: Model, samples: Samples, progress: Progress) -> Evide
         samples,
         numbers,
         kept,
-        _folds(len(numbers), count),
+        # Most of a long sequence is unseen already.
+        [] if has_sequence and count >= _FOLDS * size else _folds(len(numbers), count),
         [Exam(model, probe.inputs, masks, probe.subject) for probe in probes],
         SequenceExam(model, samples, masks) if has_sequence else None,
         decisions,

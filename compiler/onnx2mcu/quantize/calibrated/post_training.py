@@ -99,10 +99,10 @@ def quantize(
         "of the range of this model's values. Give more samples, 100 or so, that cover what the "
         "device will see, or accept any result with --min-sqnr 0.",
     )
-    remedies = Remedies(evidence, mode, pinned, progress)
-    trial = remedies.reach(goal, min_sqnr is None)
+    remedies = Remedies(evidence, mode, pinned, goal, progress)
+    trial = remedies.reach(min_sqnr is None)
     verdict = trial.verdict
-    if evidence.varies:
+    if evidence.varies and evidence.folds:
         trial, verdict = remedies.for_unseen(trial, min(goal, trial.sqnr))
     if trial.sqnr < goal:
         has_pins = any(kind != "float" for kind in pinned.values())

@@ -16,6 +16,7 @@ from onnx2mcu.quantize.calibrated.search import search
 from onnx2mcu.quantize.calibrated.states import harmless_limits
 from onnx2mcu.quantize.calibrated.trial import Trial, run_trial
 from onnx2mcu.quantize.calibrated.unseen import unseen_verdict
+from onnx2mcu.quantize.calibrated.workload import is_slow
 from onnx2mcu.quantize.stacks import all_nodes
 
 Mode = Literal["int8", "int16", "auto"]
@@ -32,20 +33,29 @@ _SMALL_LOSS = 6.0
 """Up to this many dB, a loss on unseen samples is met with more bits rather than more room."""
 _HEADROOM = 8.0
 _ROUNDS = 3
+_SEARCH_TRIALS = 4
 _FLOAT_SHARE, _FLOAT_MACS = 0.5, 1 << 20
 """Past both, so much would be in float that the model is not quantized in any useful sense."""
 
 
 def _gain(before: Trial, after: Trial) -> float:
     """In dB. Of two bad parts, mending one counts."""
-    return after.verdict.overall - before.verdict.overall
+    common = min(len(before.verdict.findings), len(after.verdict.findings))
+    old, new = (Verdict(trial.verdict.findings[:common]).overall for trial in (before, after))
+    return new - old
 
 
 class Remedies:
     def __init__(
-        self, evidence: Evidence, mode: Mode, pins: Mapping[Node, str], progress: Progress
+        self,
+        evidence: Evidence,
+        mode: Mode,
+        pins: Mapping[Node, str],
+        goal: float,
+        progress: Progress,
     ) -> None:
         self._evidence, self._mode, self._pins, self._progress = evidence, mode, pins, progress
+        self._goal = goal
         self._planners: list[Planner] = []
         self._trials: dict[tuple[Planner, Precision], Trial] = {}
         floats = {node for node, kind in pins.items() if kind == "float"}
@@ -59,15 +69,17 @@ class Remedies:
         for planner in self._planners:
             if planner.known.policy == policy:
                 return planner
-        self._planners.append(
-            Planner(calibrate(self._evidence, policy, self._progress), self._pins)
-        )
+        sensitivity = self._planners[0].known.sensitivity if self._planners else None
+        known = calibrate(self._evidence, policy, sensitivity, self._progress)
+        self._planners.append(Planner(known, self._pins))
         return self._planners[-1]
 
     def _attempt(self, planner: Planner, precision: Precision) -> Trial:
         if (planner, precision) not in self._trials:
             task = f"Quantizing, trial {len(self._trials) + 1}" if self._trials else "Quantizing"
-            self._trials[planner, precision] = run_trial(planner, precision, task, self._progress)
+            self._trials[planner, precision] = run_trial(
+                planner, precision, self._goal, task, self._progress
+            )
         return self._trials[planner, precision]
 
     def _as_asked(self, policy: Policy) -> Trial:
@@ -84,7 +96,8 @@ class Remedies:
             widest = self._widest(policy)
             if self._mode == "int16" or widest.sqnr < aim:
                 return widest
-        return search(planner, aim, lambda precision: self._attempt(planner, precision))
+        trials = 1 if is_slow(self._evidence.model.graph) else _SEARCH_TRIALS
+        return search(planner, aim, trials, partial(self._attempt, planner))
 
     def _tailored(self, trial: Trial, enough: float, attempt: Callable[[Policy], Trial]) -> Trial:
         known = trial.planner.known
@@ -93,9 +106,9 @@ class Remedies:
         tailored = attempt(replace(known.policy, is_tailored=True))
         return tailored if _gain(trial, tailored) >= _HELPS else trial
 
-    def _with_floats(self, trial: Trial, nodes: Iterable[Node], goal: float) -> Trial:
+    def _with_floats(self, trial: Trial, nodes: Iterable[Node]) -> Trial:
         """With those nodes in float as well, if that is worth it."""
-        policy, graph = trial.policy, self._evidence.model.graph
+        policy, graph, goal = trial.policy, self._evidence.model.graph, self._goal
         nodes = list(nodes)
         inside = (x for node in nodes for body in node.op.subgraphs for x in all_nodes(body))
         floats = policy.floats | ({*nodes, *inside} - self._pins.keys())
@@ -107,18 +120,18 @@ class Remedies:
             return mended if _gain(trial, mended) >= _CLEARLY_HELPS else trial
         return mended if mended.sqnr >= goal or _gain(trial, mended) >= _HELPS else trial
 
-    def _islands(self, trial: Trial, aim: float, goal: float) -> Trial:
-        """`goal` must be reached, and `aim` is worth the first of these."""
+    def _islands(self, trial: Trial, aim: float) -> Trial:
+        """The goal must be reached, and `aim` is worth the first of these."""
 
         def light(nodes: Iterable[Node]) -> list[Node]:
             return [node for node in nodes if not choices.is_heavy(node)]
 
-        trial = self._with_floats(trial, choices.around_coarse_tensors(trial, aim, False), goal)
+        trial = self._with_floats(trial, choices.around_coarse_tensors(trial, aim, False))
         model, worst = self._evidence.model, trial.verdict.worst
         if trial.sqnr < aim and worst and self._evidence.sequence and worst.setting:
-            trial = self._with_floats(trial, light(choices.on_state_cycles(model)), goal)
+            trial = self._with_floats(trial, light(choices.on_state_cycles(model)))
         # A higher goal is one for integers. With a glitch, float would only cover up the cause.
-        if goal > RIGHT.sqnr or self._evidence.glitch:
+        if self._goal > RIGHT.sqnr or self._evidence.glitch:
             return trial
         costlier: list[Callable[[Trial], list[Node]]] = [
             lambda x: light(choices.with_feeders(choices.noisiest(x))),
@@ -129,14 +142,26 @@ class Remedies:
             lambda _: list(all_nodes(model.graph)),
         ]
         for choose in costlier:
-            if trial.sqnr < goal:
-                trial = self._with_floats(trial, choose(trial), goal)
+            if trial.sqnr < self._goal:
+                trial = self._with_floats(trial, choose(trial))
         return trial
 
-    def reach(self, goal: float, is_default: bool) -> Trial:
-        """The cheapest result that reaches `goal`, or else the best that was found."""
+    def _by_estimate(self, aim: float) -> Trial:
+        """Where trials are dear, the islands that the estimates ask for are tried first."""
+        if not is_slow(self._evidence.model.graph):
+            return self.plain
+        nodes = set(choices.around_coarse_tensors(self.plain, aim, False)) - self._pins.keys()
+        return self._cheapest(
+            replace(self.plain.policy, floats=self.plain.policy.floats | nodes), aim
+        )
+
+    def reach(self, is_default: bool) -> Trial:
+        """The cheapest result that reaches the goal, or else the best that was found."""
+        goal = self._goal
         enough = _INT16_AIM if is_default and self._mode == "int16" else goal
         aim = max(enough, goal + _SPARE * is_default)
+        if self.plain.sqnr < enough and (guess := self._by_estimate(aim)).sqnr >= enough:
+            return guess
         trial = self._tailored(self.plain, enough, self._as_asked)
         if trial.sqnr < enough:
             # What tailoring gains may show only once the other noise is gone.
@@ -145,7 +170,7 @@ class Remedies:
                 trial = self._cheapest(tailored.policy, aim)
         if trial.sqnr >= enough:
             return trial
-        mended = self._islands(trial, aim, goal)
+        mended = self._islands(trial, aim)
         if mended is trial or mended.sqnr < aim:
             return mended
         return self._cheapest(mended.policy, aim)

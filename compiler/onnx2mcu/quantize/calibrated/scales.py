@@ -182,7 +182,7 @@ class Scales:
         known = self._known
         cells = [known.ties.numbers[x] for x in group.sources]
         numbers, places = np.unique(np.concatenate(cells, None), return_inverse=True)
-        felt = [known.sensitivity.tensors.get(x, 0 * known.ties.numbers[x]) for x in group.sources]
+        felt = [known.felt[x] for x in group.sources]
         weights = np.concatenate(felt, None)
         tails = Tails.joined([self._tails(x, dtype) for x in group.sources])
         if dtype == INT8:

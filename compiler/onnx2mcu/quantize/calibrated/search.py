@@ -7,12 +7,13 @@ import numpy as np
 from onnx2mcu.quantize.calibrated.precision import Planner, Precision
 from onnx2mcu.quantize.calibrated.trial import Trial
 
-_TRIALS = 4
 _CLOSE_ENOUGH = 3.0
 """How many dB above its goal the search may stop."""
 
 
-def search(planner: Planner, goal: float, attempt: Callable[[Precision], Trial]) -> Trial:
+def search(
+    planner: Planner, goal: float, trials: int, attempt: Callable[[Precision], Trial]
+) -> Trial:
     """Takes upgrades in the order of their value, and finds how few of them reach the goal.
 
     It starts from what int8 gives. The estimates say where to look, and each trial corrects them.
@@ -26,7 +27,7 @@ def search(planner: Planner, goal: float, attempt: Callable[[Precision], Trial])
     while True:
         number += 1
         count = int(np.argmax(noise_left * correction <= allowed))
-        if best is None and number >= _TRIALS - 1:
+        if best is None and number >= max(trials - 1, 2):
             count = len(upgrades)
         elif number > 1 and not failed < count < passed:
             count = (failed + passed + 1) // 2 if best else failed + 1
@@ -37,7 +38,7 @@ def search(planner: Planner, goal: float, attempt: Callable[[Precision], Trial])
             passed, best = count, trial
         else:
             failed = count
-        is_settled = number >= _TRIALS or 0 <= excess <= _CLOSE_ENOUGH
+        is_settled = number >= trials or 0 <= excess <= _CLOSE_ENOUGH
         if passed == failed + 1 or (best is not None and is_settled):
             return best or trial
         if noise_left[count]:

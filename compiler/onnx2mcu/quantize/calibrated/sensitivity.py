@@ -12,7 +12,7 @@ import numpy as np
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.ops.window import merged
-from onnx2mcu.ir.types import FLOAT, Array, summed_to
+from onnx2mcu.ir.types import FLOAT, Array, Shape, summed_to
 from onnx2mcu.quantize.stacks import read, run_node
 
 _ELEMENTS_AT_ONCE = 1 << 20
@@ -24,9 +24,8 @@ Values = dict[Tensor, Array]
 class Sensitivity:
     """Sums over the samples, for noise that is a share of the outputs' power."""
 
-    cells: Mapping[Tensor, Array]
-    """The tensors to watch. Each array has the shape to which their gradients are summed."""
     tensors: Values = field(default_factory=dict)
+    """For each element."""
     weights: dict[Node, Array] = field(default_factory=dict)
     """[outputs, inputs of a group], summed over the kernel's taps."""
 
@@ -95,9 +94,13 @@ class Sensitivity:
         return at_states + at_sequences
 
     def _note(self, tensor: Tensor, gradient: Array | None) -> None:
-        if gradient is not None and tensor in self.cells:
-            energy = summed_to(np.square(gradient).sum(0), self.cells[tensor].shape)
-            self.tensors[tensor] = self.tensors.get(tensor, 0) + _finite(energy)
+        if gradient is not None:
+            self.tensors[tensor] = self.tensors.get(tensor, 0) + np.square(gradient).sum(0)
+
+    def by_cell(self, tensor: Tensor, cells: Shape) -> Array:
+        if tensor not in self.tensors:
+            return np.zeros(cells)
+        return summed_to(_finite(self.tensors[tensor]), cells)
 
 
 def _finite(energy: Array) -> Array:

@@ -8,10 +8,10 @@ from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.types import Array
 from onnx2mcu.quantize.calibrated.exams import Exam
 from onnx2mcu.quantize.calibrated.workload import node_runs, stacked, subset_size
-from onnx2mcu.quantize.stacks import run_stacks
+from onnx2mcu.quantize.stacks import StackRunner
 
-_MOST_NODE_RUNS = 80_000
-"""About two seconds of numpy's overhead."""
+_MOST_NODE_RUNS = 60_000
+"""About a second of numpy's overhead."""
 _FEWEST_STEPS = 12
 _MOST_ELEMENTS = 1 << 23
 
@@ -35,12 +35,13 @@ class SequenceExam(Exam):
 
     def answers(self, model: Model, rows: Array | slice = slice(None)) -> list[Array]:
         given, results = list(self.inputs), []
+        runner = StackRunner(model.graph, len(given[0]))
         carried: dict[int, Array] = {}
         for frame in self._frames:
             for index, stack in zip(model.public_inputs, frame, strict=True):
                 given[index] = stack
             given = [carried.get(index, stack) for index, stack in enumerate(given)]
-            outputs = run_stacks(model.graph, self.stored_inputs(model, given))
+            outputs = runner.run(self.stored_inputs(model, given))
             carried = {state.input: outputs[state.output] for state in model.states}
             results.append([outputs[index] for index in model.public_outputs])
         columns = dict(zip(model.public_outputs, zip(*results, strict=True), strict=True))

@@ -26,7 +26,7 @@ def output_axes(evidence: Evidence) -> dict[int, int | None]:
     model, yardstick, axes = evidence.model, evidence.kept.yardstick, dict[int, int | None]()
     for place, index in enumerate(model.public_outputs):
         wanted, parts = (
-            np.nan_to_num(evidence.kept.wanted[place], False, 0, 0, 0),
+            np.nan_to_num(evidence.kept.wanted[place], posinf=0, neginf=0),
             yardstick.parts[place],
         )
         if is_label(model.outputs[index]) or model.graph.outputs[index].dtype != FLOAT or not parts:

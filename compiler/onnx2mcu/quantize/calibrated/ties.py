@@ -82,8 +82,8 @@ def _compact(numbers: Array) -> Array:
 
 
 class _Tier:
-    def __init__(self, floats: Collection[Node], is_tailored: bool) -> None:
-        self.floats, self.is_tailored, self.sets = floats, is_tailored, Sets()
+    def __init__(self, floats: Collection[Node], untied: Collection[Node]) -> None:
+        self.floats, self.untied, self.sets = floats, untied, Sets()
         self.absorbing: set[Node] = set()
         self.sets.new(1)
         self.numbers: dict[Tensor, Array] = {}
@@ -151,7 +151,7 @@ class _Tier:
                 sizes = np.broadcast_shapes((1,) * output.rank, *(_compact(x).shape for x in line))
                 self.level(inputs[0], [axis for axis, size in enumerate(sizes) if size == 1])
             return self.absorb(node, last)
-        if self.is_tailored and output.size <= _SMALL:
+        if node in self.untied:
             return self.absorb(node, int(np.argmax(output.shape or 0)))
         # Of two factors, a gate is the one to leave alone: it is smaller, or comes from a table.
         ranked = sorted(reals, key=lambda x: (-x.size, _is_from_table(x)))
@@ -229,6 +229,16 @@ def float_tensors(graph: Graph) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor.dtype == FLOAT]
 
 
+def _small_last_nodes(model: Model) -> set[Node]:
+    """Those that no weights follow on some way to an output, to even out what they tie."""
+    open_ends, found = set(model.graph.outputs), set[Node]()
+    for node in reversed(model.graph.nodes):
+        if not (node.op.has_weights or open_ends.isdisjoint(node.outputs)):
+            open_ends.update(node.inputs)
+            found.update([node] if node.outputs[0].size <= _SMALL else [])
+    return found
+
+
 def tie_gains(
     model: Model,
     axes: Sequence[int | None],
@@ -236,8 +246,11 @@ def tie_gains(
     free_outputs: Mapping[int, int | None] | None,
 ) -> Ties:
     """Each input may have a gain for each index along its entry of `axes`. So may the outputs in
-    `free_outputs`, by their position. Where those are given, small formulas tie nothing."""
-    graph, tier = model.graph, _Tier(floats, free_outputs is not None)
+    `free_outputs`, by their position. Where those are given, the last formulas tie nothing."""
+    graph, tier = (
+        model.graph,
+        _Tier(floats, () if free_outputs is None else _small_last_nodes(model)),
+    )
     for tensor, axis in zip(graph.inputs, axes, strict=True):
         if tensor.dtype == FLOAT:
             tier.numbers[tensor] = tier.fresh(tensor, axis)

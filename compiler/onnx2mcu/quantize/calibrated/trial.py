@@ -63,12 +63,17 @@ def fit_model(
     return replace(old, graph=new, inputs=inputs, outputs=outputs), emitter
 
 
-def run_trial(planner: Planner, precision: Precision, task: str, progress: Progress) -> Trial:
+def run_trial(
+    planner: Planner, precision: Precision, goal: float, task: str, progress: Progress
+) -> Trial:
     model, emitter = fit_model(planner, precision, task, progress)
     evidence = planner.known.evidence
     stored = read(emitter.stacks, model.graph.outputs, len(evidence.numbers))
     answers = evidence.kept.real_outputs(model, dict(enumerate(stored)))
     findings = evidence.kept.yardstick.verdict(answers).findings
-    for exam in filter(None, (*evidence.probes, evidence.sequence)):
+    for exam in evidence.probes:
         findings += exam.verdict(model).findings
+    # The sequence is the dearest exam, and cannot save what single calls already miss.
+    if evidence.sequence and Verdict(findings).sqnr >= goal:
+        findings += evidence.sequence.verdict(model).findings
     return Trial(planner, precision, model, emitter.noise, answers, Verdict(findings))

@@ -12,6 +12,7 @@ from onnx2mcu.quantize.stacks import spent_after
 
 _MOST_KEPT = 256
 _FEWEST_KEPT = 8
+_MANY_NODE_RUNS, _MOST_KEPT_IF_SLOW = 3000, 32
 _MOST_ELEMENTS = 1 << 24
 """Values that are held at once, over all samples."""
 _MOST_WORK = 1 << 32
@@ -48,11 +49,17 @@ def node_runs(graph: Graph) -> int:
     return len(graph.nodes) + sum(inner) + 1
 
 
+def is_slow(graph: Graph) -> bool:
+    """Its long recurrences make each trial dear, and each of their steps is a sample of its own."""
+    return node_runs(graph) > _MANY_NODE_RUNS
+
+
 def subset_size(graph: Graph, count: int) -> int:
     """How many of `count` samples the costly steps can afford."""
     work = graph.macs + _MACS_PER_ELEMENT * elements(graph)
     affordable = min(_MOST_WORK // work, _MOST_ELEMENTS // max(peak_elements(graph), 1))
-    return min(count, _MOST_KEPT, max(affordable, _FEWEST_KEPT))
+    most = _MOST_KEPT_IF_SLOW if is_slow(graph) else _MOST_KEPT
+    return min(count, most, max(affordable, _FEWEST_KEPT))
 
 
 def batches(graph: Graph, numbers: Sequence[int]) -> Iterator[Sequence[int]]:
