@@ -34,12 +34,12 @@ def generate(
     """`onnx` is stored for `verify`."""
     target = target_named(options.target)
     placement = Placement(options.arena, options.weights, options.code)
-    offers, least_ram = Offers(target, placement), options.optimize == "ram"
+    offers, least_ram = Offers(target, placement, cores=options.cores), options.optimize == "ram"
     schedule = plan_memory(model.graph, model.states, offers, least_ram, options.ram_limit)
     plan = schedule.plan
     check_plan(plan)
     model = replace(model, graph=plan.graph)
-    sources = write_c(model, plan, schedule.kernels, name, target, placement)
+    sources = write_c(model, plan, schedule.kernels, name, target, placement, options.cores)
     manifest = Manifest(
         format=FORMAT,
         name=name,

@@ -38,6 +38,7 @@ class Options:
     arena: ArenaPlace = "internal"
     weights: ConstantPlace = "flash"
     code: ConstantPlace = "flash"
+    cores: int = 1
 
     @property
     def calibrates(self) -> bool:
@@ -56,6 +57,9 @@ class Options:
         self._check_quantization()
         require(self.ram_limit is None or self.ram_limit > 0, "--ram-limit must be above 0 bytes.")
         target = target_named(self.target)
+        with_two = ", ".join(name for name, other in TARGETS.items() if other.cores == 2)
+        require(self.cores in (1, 2), f"--cores {self.cores!r} is not one of: 1, 2.")
+        require(self.cores <= target.cores, f"--cores 2 needs a --target with two: {with_two}.")
         with_psram = ", ".join(name for name, other in TARGETS.items() if other.psram)
         require(
             self.arena != "psram" or target.psram,

@@ -82,7 +82,8 @@ def test_a_range_of_channels_writes_no_other(family, groups, outputs):
 
     def candidates(request):
         micros = paired if family == "riscv" else scalar_micros(request)
-        return conv_kernels(request, micros, outputs) if isinstance(request.op, Conv) else ()
+        some = replace(request, channels=outputs)
+        return conv_kernels(some, micros) if isinstance(request.op, Conv) else ()
 
     with forced(family, candidates):
         results = run_in_c(graph, samples, target="esp32c3")

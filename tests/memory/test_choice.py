@@ -105,18 +105,17 @@ def test_alignment_and_overread_are_honoured(make, least_ram):
         assert all(plan.places[x].offset + x.nbytes + 48 <= plan.size for x in whole)
 
 
-def test_the_checker_catches_misalignment_overread_and_a_core_without_scratch():
+def test_the_checker_catches_misalignment_overread_and_a_kernel_without_scratch():
     builder = Builder()
     graph = builder.graph(builder.add(Softmax(1), builder.input((1, 8), FLOAT)))
     plan = planned(graph, needing(scratch=16, align=16))
     (stage,), (node,) = plan.stages, graph.nodes
     greedy = replace(stage, needs={node: Needs(16, align=16, overread=plan.size)})
-    elsewhere = replace(stage, calls=(stage.calls[0]._replace(core=1),))
     for broken, words in (
         (moved(replace(plan, size=512), node.output, offset=264), "misaligned"),
         (replace(plan, align=8), "misaligned"),
         (replace(plan, stages=(greedy,)), "past the arena"),
-        (replace(plan, stages=(elsewhere,)), "no scratch"),
+        (replace(plan, scratch={}), "no scratch"),
     ):
         with pytest.raises(UnsafePlan, match=words):
             check_plan(broken)

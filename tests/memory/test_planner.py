@@ -117,7 +117,7 @@ def test_the_checker_catches_a_short_ring_a_missing_call_and_a_small_arena():
 
 def test_the_checker_catches_scratch_over_live_bytes():
     plan = planned(graph := residual_network(), needing(scratch=64))
-    scratch = {**plan.scratch, (graph.nodes[2], 0): plan.places[graph.nodes[0].output].offset}
+    scratch = {**plan.scratch, graph.nodes[2]: plan.places[graph.nodes[0].output].offset}
     with pytest.raises(UnsafePlan, match="overwritten"):
         check_plan(replace(plan, scratch=scratch))
 

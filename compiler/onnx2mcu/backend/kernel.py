@@ -20,7 +20,8 @@ lies. The output rows of a call are contiguous from `y.row("first")`, and so are
 pointwise window. Other windows find each input row by `x.row(...)`, since the rows may lie in a
 ring. A tensor starts on a word, but its rows do only if their size allows. The backend loops over a
 batch, and appends the expression of a FusedConv, so a template must not `return`, except with a
-status if `can_fail`.
+status if `can_fail`. Another core may be computing the neighbouring rows or channels, so a kernel
+must not even store back what it found there.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -42,6 +43,8 @@ class Request:
     target: Target
     rows: int
     """No call has more. A kernel's Work is that of the whole layer, in calls of so many."""
+    channels: range | None = None
+    """If set, only kernels for just these output channels are of use. See Kernel.channels."""
 
     @property
     def x(self) -> Tensor:
@@ -95,6 +98,10 @@ class Kernel:
     name: str = ""
     """For the layer's comment and the report, where the template's path says too little."""
     can_fail: bool = False
+    channels: range | None = None
+    """The output channels that it computes, if it was asked for some and leaves the others be."""
+    halves: tuple["Kernel", ...] = ()
+    """What two cores run as Needs.halving says: a kernel for each, or one for both."""
 
     @property
     def label(self) -> str:

@@ -29,6 +29,8 @@ class Layer:
     can_fail: bool
     weight_bytes: int
     inner: "Program | None"
+    halves: list[str]
+    """The bodies of the functions FUNCTION_half_0 and so on, which two cores run."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Turns:
     """The calls of a streamed stage, as two tables."""
 
     takers: list[tuple[Layer, int]]
-    """A layer, and the offset of its scratch on the core that calls it."""
+    """A layer, and the offset of its scratch."""
     calls: list[tuple[int, int, int]]
     """A taker's number, and its first and last row."""
     ctype: str
@@ -58,7 +60,7 @@ class Program:
         return Operand(tensor.shape, tensor.dtype, True, self.plan.places[tensor].offset)
 
     def scratch(self, call: Call) -> int:
-        return self.plan.scratch.get((call.node, call.core), 0)
+        return self.plan.scratch.get(call.node, 0)
 
     def turns(self, stage: Stage) -> Turns:
         takers = {(call.node, self.scratch(call)) for call in stage.calls}
@@ -104,6 +106,7 @@ class _Writer:
             expression = statements_of(node.op.expr)
             tables = symbols.named(f"{function}_fused", expression.tables)
             values = {"body": body, "expression": expression, "const": tables}
+            values["channels"] = kernel.channels
             body = render("kernels/plain/fused.c.j2", **operands, **values)
         if outputs[0].batched:
             body = render("kernels/plain/batch.c.j2", **operands, body=body)
@@ -116,8 +119,20 @@ class _Writer:
             inner = write_program(self.plan.bodies[node], self.kernels, self.symbols, function)
             params = {**kernel.params, "body": inner}
             kernel = replace(kernel, params=params, can_fail=inner.can_fail)
-        body = self._body(node, kernel, function)
         is_image = window_of(node) is not None and node.output.shape[0] == 1
+        rows = work_rows(node) if is_image or work_rows(node) > 1 else None
+        halves = {f"{function}_half_{i}": half for i, half in enumerate(kernel.halves)}
+        bodies = [self._body(node, half, name) for name, half in halves.items()]
+        if halves:
+            body = render(
+                f"kernels/{kernel.template}.c.j2",
+                name=self.symbols.prefix,
+                functions=list(halves),
+                halving=kernel.needs.halving,
+                takes_rows=rows is not None,
+            )
+        else:
+            body = self._body(node, kernel, function)
         self.program.layers[node] = Layer(
             node,
             index,
@@ -125,11 +140,12 @@ class _Writer:
             function,
             kernel.label,
             body,
-            work_rows(node) if is_image or work_rows(node) > 1 else None,
+            rows,
             streamed or kernel.needs.scratch > 0,
             kernel.can_fail,
             self.symbols.constant_bytes - bytes_before,
             inner,
+            bodies,
         )
 
 

@@ -101,6 +101,7 @@ def write_c(
     name: str,
     target: Target,
     placement: Placement,
+    cores: int,
 ) -> Sources:
     """`model.graph` is the plan's graph."""
     symbols, graph = Symbols(name), model.graph
@@ -109,6 +110,8 @@ def write_c(
     outputs = [(model.outputs[i], graph.outputs[i]) for i in model.public_outputs]
     sides = {"inputs": _arguments("input", inputs, program)}
     sides["outputs"] = _arguments("output", outputs, program)
+    if cores == 2:
+        symbols.headers.add("onnx2mcu_cores.h")
     scales = {}
     for argument in sides["inputs"] + sides["outputs"]:
         if argument.port.dtype == np.float16:
@@ -127,6 +130,7 @@ def write_c(
         "symbols": symbols,
         "scales": scales,
         "psram": placement.arena == "psram",
+        "cores": cores,
         "fingerprint": _UNSTAMPED,
     }
     files = {

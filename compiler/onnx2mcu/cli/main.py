@@ -101,6 +101,9 @@ def compile_command(
     code: Annotated[
         ConstantPlace, Option(help="Where it puts the kernels.", rich_help_panel=_MEMORY)
     ] = "flash",
+    cores: Annotated[
+        int, Option(metavar="1|2", help="With 2, layers are split where that is faster.")
+    ] = 1,
     resize: args.Resize = None,
     channel_order: args.ChannelOrder = None,
     mean: args.Mean = None,
@@ -126,6 +129,7 @@ def compile_command(
         arena=arena,
         weights=weights,
         code=code,
+        cores=cores,
     )
     with progress_bar("Compiling") as progress:
         manifest = api.compile(model, output, options, progress)

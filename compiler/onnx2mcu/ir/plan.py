@@ -13,6 +13,21 @@ WORD = 4
 """Every tensor starts on a word, or on its element size if that is more."""
 
 
+class Halving(NamedTuple):
+    """How two cores share each call of a kernel."""
+
+    channel: int | None
+    """The first output channel of the second core. If None, it takes the later half of the rows."""
+    scratch: tuple[range, range]
+    """Each core's bytes of the kernel's scratch."""
+
+    def rows(self, first: int, last: int) -> tuple[range, range]:
+        if self.channel is not None:
+            return range(first, last), range(first, last)
+        middle = last - (last - first) // 2
+        return range(first, middle), range(middle, last)
+
+
 class Needs(NamedTuple):
     scratch: int = 0
     """Bytes that one call may use. They don't last until the next."""
@@ -24,13 +39,13 @@ class Needs(NamedTuple):
     """It runs only where the channels of its first input and output are a multiple of this."""
     overread: int = 0
     """Bytes past the end of an input or of its scratch that it may load, but makes no use of."""
+    halving: Halving | None = None
 
 
 class Call(NamedTuple):
     node: Node
     first: int
     last: int
-    core: int = 0
 
 
 @dataclass(frozen=True)
@@ -68,8 +83,8 @@ class Plan:
     """After the last stage, each of these outputs is copied to its input."""
     stages: tuple[Stage, ...]
     places: Mapping[Tensor, Place]
-    scratch: Mapping[tuple[Node, int], int]
-    """The offset of a kernel's scratch on each core. A Scan's is the arena of its body."""
+    scratch: Mapping[Node, int]
+    """The offset of a kernel's scratch. A Scan's is the arena of its body."""
     size: int
     align: int
     extents: tuple[Extent, ...]

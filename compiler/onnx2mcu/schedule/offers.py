@@ -9,7 +9,8 @@ from onnx2mcu.backend.plain import expression_work
 from onnx2mcu.ir.graph import Node
 from onnx2mcu.ir.ops import FusedConv, Reshape
 from onnx2mcu.ir.rows import window_of, work_rows
-from onnx2mcu.targets import Placement, Target, Work, cycles, traffic
+from onnx2mcu.schedule.halves import HAND_OVER, halved, side_by_side
+from onnx2mcu.targets import Placement, Target, Work, computing, cycles, traffic
 
 _MOST_CALLS = 256
 """For each layer: a streamed group's calls are a table in flash."""
@@ -60,9 +61,14 @@ class Offers:
     """The planner asks about a node many times, so each answer is worked out once."""
 
     def __init__(
-        self, target: Target, placement: Placement, family: Family = families.candidates
+        self,
+        target: Target,
+        placement: Placement,
+        family: Family = families.candidates,
+        cores: int = 1,
     ) -> None:
         self.target, self.placement, self.family = target, placement, family
+        self.cores = cores
         self._alone: dict[Node, list[Menu]] = {}
         self._streamed: dict[tuple[Node, int], Menu] = {}
 
@@ -107,6 +113,12 @@ class Offers:
         if window_of(node) and work_rows(node) == 1:
             rows = node.output.shape[1]  # Each image of a batch is one call.
         request = Request(op, inputs, node.outputs, self.target, rows)
+        kernels = self._for_one_core(request)
+        if self.cores == 2 and min(computing(k.work, self.target) for k in kernels) > HAND_OVER:
+            kernels += halved(node, request, self._for_one_core)
+        return kernels
+
+    def _for_one_core(self, request: Request) -> list[Kernel]:
         return [kernel for kernel in self.family(request) if _suits(kernel, request)]
 
     def _offer(self, node: Node, kernel: Kernel, step: int) -> Offer:
@@ -116,6 +128,8 @@ class Offers:
         if isinstance(node.op, FusedConv):
             work += expression_work(node.op.expr, node.output.size, self.target)
         work += calls * _CALL
+        if kernel.halves:
+            work = side_by_side(work, kernel, work_rows(node), step, self.target)
         crowded = replace(work, evictions=calls - 1)
         prices = (cycles(each, self.target, self.placement) for each in (work, crowded))
         return Offer(kernel, step, work, *prices)

@@ -132,6 +132,7 @@ def _kernel(walk: Walk) -> Kernel:
         work=walk.work,
         needs=micro.needs._replace(rows=walk.rows),
         name=micro.name,
+        channels=job.request.channels,
     )
 
 
@@ -151,16 +152,11 @@ def _blockings(walk: Walk) -> Iterator[int]:
             yield count
 
 
-def conv_kernels(
-    request: Request, micros: Micros, outputs: range | None = None
-) -> Iterator[Kernel]:
-    """Each of a family's inner loops as a kernel: whole, and in blocks that fit the flash cache.
-
-    `outputs` are the output channels to compute. No others are written.
-    """
+def conv_kernels(request: Request, micros: Micros) -> Iterator[Kernel]:
+    """Each of a family's inner loops as a kernel: whole, and in blocks that fit the flash cache."""
     conv = request.op
     assert isinstance(conv, Conv)
-    job = Job.of(conv, request, outputs or range(len(conv.weights)))
+    job = Job.of(conv, request, request.channels or range(len(conv.weights)))
     walks = [Walk(job, micro) for micro in micros(job)]
     yield from map(_kernel, walks)
     if walks:

@@ -54,7 +54,7 @@ class _Arrangement:
             self.storage.allocate(tensor, -1, "state" if tensor in held else "input")
         self.drafts: list[_Draft] = []
         self.rings: dict[Tensor, int] = {}
-        self.scratch: dict[tuple[Node, int], Buffer] = {}
+        self.scratch: dict[Node, Buffer] = {}
         for group in groups:
             if len(group.nodes) == 1:
                 self._add_layer(group.nodes[0], group.offers[0].step, needs[group.nodes[0]])
@@ -88,15 +88,14 @@ class _Arrangement:
                     buffer.kind, buffer.size = "ring", rows * row_bytes(node.output)
 
     def add_scratch(self) -> None:
-        """A buffer for each layer on each core that calls it."""
         for stage, draft in enumerate(self.drafts):
-            for index, (node, _, _, core) in enumerate(draft.calls):
+            for index, (node, _, _) in enumerate(draft.calls):
                 if (needs := draft.needs[node]).scratch:
                     align = max(ARENA_ALIGN, needs.align)
                     unused = Buffer(
                         node, "scratch", needs.scratch, align, stage, stage, 0, needs.overread
                     )
-                    self.scratch.setdefault((node, core), unused).busy |= 1 << index
+                    self.scratch.setdefault(node, unused).busy |= 1 << index
 
     def _alone_in_their_buffers(self, tensors: Sequence[Tensor]) -> dict[Tensor, Buffer]:
         found = {x: self.storage.where[x][0] for x in tensors if x in self.storage.where}

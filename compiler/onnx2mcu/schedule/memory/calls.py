@@ -45,7 +45,7 @@ def interleave(steps: Mapping[Node, int], kept: Collection[Tensor]) -> list[Call
 def _still_needed(calls: Sequence[Call], tensor: Tensor) -> list[range]:
     """For each call, the rows that it and all later calls read, with any gaps between them."""
     needed, hull = [], range(0)
-    for node, first, last, _ in reversed(calls):
+    for node, first, last in reversed(calls):
         for position, operand in enumerate(node.inputs):
             if operand is tensor and (rows := rows_read(node, position, first, last)):
                 hull = (
@@ -66,7 +66,7 @@ def _passed(calls: Sequence[Call], tensor: Tensor) -> list[int]:
 
 def _written_so_far(calls: Sequence[Call], tensor: Tensor) -> Iterator[range]:
     hull = range(0)
-    for node, first, last, _ in calls:
+    for node, first, last in calls:
         if node is tensor.producer:
             rows = rows_written(node, tensor, first, last)
             hull = range(min(hull.start, rows.start), max(hull.stop, rows.stop)) if hull else rows
@@ -102,11 +102,11 @@ def unsafe_distances(calls: Sequence[Call], old: Tensor, new: Tensor) -> tuple[i
 
 
 def cut_at_wraps(calls: Sequence[Call], rings: Mapping[Tensor, int]) -> Iterator[Call]:
-    for node, first, last, core in calls:
+    for node, first, last in calls:
         sizes = [
             rings[x]
             for i, x in enumerate(node.inputs)
             if x in rings and reads_in_one_piece(node, i)
         ]
         cuts = [row for row in range(first + 1, last) if any(row % size == 0 for size in sizes)]
-        yield from (Call(node, start, stop, core) for start, stop in pairwise([first, *cuts, last]))
+        yield from (Call(node, start, stop) for start, stop in pairwise([first, *cuts, last]))

@@ -7,11 +7,11 @@ find the numbers that the graph says it reads.
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from onnx2mcu.ir.graph import Node, Tensor
-from onnx2mcu.ir.ops import Concat, Elementwise, Reshape, Slice
-from onnx2mcu.ir.plan import ARENA_ALIGN, WORD, Call, Needs, Plan, Stage
+from onnx2mcu.ir.ops import Concat, Conv, Elementwise, FusedConv, Reshape, Slice
+from onnx2mcu.ir.plan import ARENA_ALIGN, WORD, Call, Halving, Needs, Plan, Stage
 from onnx2mcu.ir.rows import (
     accumulates,
     bytes_passed,
@@ -41,6 +41,10 @@ def _part(pieces: _Pieces, start: int, length: int) -> Iterator[tuple[int, int]]
         if taken > 0:
             yield number + max(start, 0), taken
         start -= size
+
+
+def _apart(these: list[range], those: list[range]) -> bool:
+    return all(max(a.start, b.start) >= min(a.stop, b.stop) for a in these for b in those)
 
 
 class _Arena:
@@ -131,7 +135,7 @@ class _Replay:
         )
 
     def _call(self, call: Call, most_rows: int, needs: Needs) -> None:
-        node, first, last, _ = call
+        node, first, last = call
         name = f"layer {node.origin.name!r}"
         _prove(0 <= first < last <= min(work_rows(node), first + most_rows), f"{name} has bad rows")
         reads = [(x, rows_read(node, i, first, last)) for i, x in enumerate(node.inputs)]
@@ -152,12 +156,40 @@ class _Replay:
             self._expect_room(y, rows, needs._replace(overread=0))
             self._write(y, rows)
         self._use_scratch(call, needs)
+        if needs.halving:
+            self._expect_no_race(call, needs.scratch, needs.halving, name)
         # A kernel may read and write in any order within a call.
         for x, rows in reads:
             if not self._in_place(node, x):
                 self._expect(x, rows, name, passed)
         for y, rows in writes:
             self._expect(y, rows, name)
+
+    def _bytes(self, tensors: Iterable[tuple[Tensor, range]]) -> list[range]:
+        spans = (span for x, rows in tensors if x.data is None for span in self._spans(x, rows))
+        return [range(address, address + length) for address, length, _ in spans]
+
+    def _expect_no_race(self, call: Call, scratch: int, halving: Halving, name: str) -> None:
+        """Neither core touches a byte that the other writes."""
+        node, start = call.node, self.plan.scratch.get(call.node, 0)
+        _prove(all(own.stop <= scratch for own in halving.scratch), f"{name} lacks scratch")
+        _prove(not accumulates(node), f"both cores add to the output of {name}")
+        reads, results, scratches = [], [], []
+        for rows, own in zip(halving.rows(call.first, call.last), halving.scratch, strict=True):
+            if not rows:
+                return
+            ends = rows.start, rows.stop
+            inputs = enumerate(node.inputs)
+            reads.append(self._bytes((x, rows_read(node, i, *ends)) for i, x in inputs))
+            results.append(self._bytes((y, rows_written(node, y, *ends)) for y in node.outputs))
+            scratches.append([range(start + own.start, start + own.stop)])
+        if halving.channel is not None:
+            is_cut = 0 < halving.channel < node.output.shape[-1]
+            _prove(is_cut and isinstance(node.op, Conv | FusedConv), f"{name} has no such channels")
+        for core, other in ((0, 1), (1, 0)):
+            # Cut by channels, the cores write the same rows, but other bytes of each pixel.
+            theirs = reads[other] + scratches[other] + results[other] * (halving.channel is None)
+            _prove(_apart(results[core] + scratches[core], theirs), f"the cores race in {name}")
 
     def _expect_aligned(self, offset: int, align: int, what: str) -> None:
         _prove(offset % align == 0 and self.plan.align % align == 0, f"{what} is misaligned")
@@ -175,8 +207,8 @@ class _Replay:
         if body := self.plan.bodies.get(call.node):
             _prove(needs.scratch >= body.size and needs.align >= body.align, "a body lacks room")
         if needs.scratch:
-            offset = self.plan.scratch.get((call.node, call.core), -1)
-            _prove(offset >= 0, f"core {call.core} has no scratch")
+            offset = self.plan.scratch.get(call.node, -1)
+            _prove(offset >= 0, "a kernel has no scratch")
             self._expect_aligned(offset, max(ARENA_ALIGN, needs.align), "scratch")
             self._expect_inside(offset + needs.scratch + needs.overread)
             self.arena.write(offset, needs.scratch, None)
