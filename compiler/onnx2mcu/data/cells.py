@@ -49,6 +49,9 @@ class Row(NamedTuple):
     cells: list[str]
     """Stripped, and without the empty ones at the end."""
 
+    def cell(self, position: int) -> str:
+        return self.cells[position] if position < len(self.cells) else ""
+
 
 def is_value(cell: str) -> bool:
     """A number, or a word that stands in the place of one."""
@@ -123,7 +126,7 @@ def open_text(path: Path) -> Iterator[TextFile]:
             require(
                 "\0" not in chunk,
                 f"{path} is in no format that holds samples. Give an .npz or .npy file, CSV "
-                "encoded as UTF-8, or a folder of .npy files or images.",
+                "encoded as UTF-8, or a folder of .npy files, images or WAV files.",
             )
             text.write(chunk)
         text.seek(0)

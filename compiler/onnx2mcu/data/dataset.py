@@ -7,11 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnx2mcu.data import logs
 from onnx2mcu.data.arrays import read_npy, read_npz
 from onnx2mcu.data.column import Column, ColumnSamples, quoted
 from onnx2mcu.data.folders import is_sample_file, read_files, read_folder
 from onnx2mcu.data.images import ImageOptions
 from onnx2mcu.data.reading import Found, Wanted
+from onnx2mcu.data.recordings import RecordingOptions
 from onnx2mcu.data.tables import read_csv
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir.model import Port, Samples
@@ -20,6 +22,7 @@ from onnx2mcu.progress import Progress, silent
 from onnx2mcu.text import printable
 
 _DEFAULT_IMAGES = ImageOptions()
+_DEFAULT_RECORDINGS = RecordingOptions()
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,13 @@ class Dataset:
     classes: tuple[str, ...] = ()
     """The name of each number in `labels`, unless the data gave the numbers themselves."""
     column_names: tuple[str, ...] = ()
-    """A table's name for each value of the required inputs."""
+    """A table's name for each value of the required inputs, or a log's for each channel."""
     ranges: tuple[tuple[float, float], ...] = ()
     """The least and the greatest value of each port."""
     sha256: str = ""
     """Of the samples, so the same in every form of file."""
+    sample_rate: int | None = None
+    """Of sound files, in Hz."""
 
 
 def load_samples(
@@ -46,6 +51,8 @@ def load_samples(
     images: ImageOptions = _DEFAULT_IMAGES,
     optional: Collection[str] = (),
     *,
+    recordings: RecordingOptions = _DEFAULT_RECORDINGS,
+    sample_rate: int | None = None,
     column_names: Sequence[str] = (),
     missing_values: bool = False,
     progress: Progress = silent,
@@ -53,12 +60,16 @@ def load_samples(
     """Reads and checks every sample.
 
     Ports that `optional` names may be absent. A table that has the `column_names` is read by them.
+    Sound must have the `sample_rate`, unless `recordings` gives one to resample to.
     With `missing_values`, float inputs take NaN, and a table's empty cells are NaN.
     """
     require(path.exists(), f"{path} does not exist. Give a file or a folder of samples.")
     required = [port for port in ports if port.name not in optional]
+    wanted = Wanted(
+        ports, required, images, recordings, sample_rate, column_names, missing_values, progress
+    )
     try:
-        found = _read(path, Wanted(ports, required, images, column_names, missing_values, progress))
+        found = _read(path, wanted)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise InputError(
             f"{path} is damaged ({printable(str(error))}). Save or copy it again."
@@ -79,6 +90,7 @@ def load_samples(
         tuple(found.column_names),
         tuple((column.least, column.most) for column in found.columns),
         hashlib.sha256(b"".join(column.hash.digest() for column in found.columns)).hexdigest(),
+        found.sample_rate,
     )
 
 
@@ -102,7 +114,7 @@ def _read(path: Path, wanted: Wanted) -> Found:
         return read_npy(path, wanted)
     if start.startswith(b"PK") or suffix == ".npz":
         return read_npz(path, wanted)
-    if is_sample_file(path):
+    if is_sample_file(path) and suffix not in logs.SUFFIXES:
         return read_files(path, wanted.only(f"{path}: this file"), wanted)
     return read_csv(path, wanted)
 

@@ -2,17 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from onnx2mcu.data import images
+from onnx2mcu.data import images, logs, sounds
 from onnx2mcu.data.arrays import LABELS, ArrayReader, add_labels
 from onnx2mcu.data.column import Column
 from onnx2mcu.data.labels import Labels, named_labels
 from onnx2mcu.data.reading import Found, Wanted
+from onnx2mcu.data.recordings import RecordingReader
 from onnx2mcu.errors import require
 from onnx2mcu.ir.model import Port
 from onnx2mcu.text import printable
@@ -30,13 +31,21 @@ class _Reader(Protocol):
 
 class _Kind(NamedTuple):
     name: str
-    suffixes: Collection[str]
+    suffixes: frozenset[str]
     reader: Callable[[Port, Wanted], _Reader]
 
 
+_ARRAYS = _Kind(".npy files", frozenset([".npy"]), lambda port, _: ArrayReader(port))
+_IMAGES = _Kind(
+    "images",
+    frozenset(images.SUFFIXES),
+    lambda port, wanted: images.ImageReader(port, wanted.images),
+)
 _KINDS = (
-    _Kind(".npy files", {".npy"}, lambda port, _: ArrayReader(port)),
-    _Kind("images", images.SUFFIXES, lambda port, wanted: images.ImageReader(port, wanted.images)),
+    _ARRAYS,
+    _IMAGES,
+    _Kind("WAV files", sounds.SUFFIXES, sounds.SoundReader),
+    _Kind("CSV logs", logs.SUFFIXES, logs.LogReader),
 )
 
 
@@ -66,29 +75,46 @@ def read_folder(path: Path, wanted: Wanted) -> Found:
         found.columns += part.columns
         found.notices += part.notices
         found.labels = found.labels or part.labels
+        found.sample_rate = found.sample_rate or part.sample_rate
+        found.column_names = part.column_names if len(sources) == 1 else ()
     if labels is not None and labels.is_file():
         with labels.open("rb") as stream:
             add_labels(found, stream)
     return found
 
 
+def _main_kind(source: Path, files: Sequence[Path]) -> _Kind:
+    """The commonest, since an index may lie among them. But arrays beat what they were made of."""
+    counts = {kind: sum(_kind_of(file) is kind for file in files) for kind in _KINDS}
+    absent = ", ".join(f"no {kind.name}" for kind in _KINDS)
+    require(any(counts.values()), f"{source} holds {absent}. For .npz, name the file.")
+    require(
+        not (counts[_ARRAYS] and counts[_IMAGES]),
+        f"{source} holds both {_ARRAYS.name} and {_IMAGES.name}. Keep one kind.",
+    )
+    if counts[_ARRAYS]:
+        return _ARRAYS
+    return max(_KINDS, key=counts.__getitem__)
+
+
 def read_files(source: Path, port: Port, wanted: Wanted, skip: Path | None = None) -> Found:
     """One input's samples from a file, or from all files under a folder."""
     everything = [file for file in _files_under(source) if file != skip]
-    files = list(filter(is_sample_file, everything))
-    kinds = [kind for kind in _KINDS if any(_kind_of(file) is kind for file in files)]
-    absent = " and ".join(f"no {kind.name}" for kind in _KINDS)
-    require(kinds, f"{source} holds {absent}. For .npz or CSV, name the file.")
-    mixed = " and ".join(kind.name for kind in kinds)
-    require(len(kinds) == 1, f"{source} holds both {mixed}. Keep one kind.")
-    reader, column, counts = kinds[0].reader(port, wanted), wanted.column(port), []
+    kind = _main_kind(source, everything)
+    files = [file for file in everything if _kind_of(file) is kind]
+    reader, column, counts = kind.reader(port, wanted), wanted.column(port), []
     for done, file in enumerate(files, 1):
         before = column.count
         reader.append(file, column)
         counts.append(column.count - before)
         wanted.advance(done, len(files))
-    skipped = _skipped_notices(file for file in everything if not is_sample_file(file))
-    return Found([column], _labels(source, files, counts), [*reader.notices, *skipped])
+    skipped = _skipped_notices(file for file in everything if _kind_of(file) is not kind)
+    found = Found([column], _labels(source, files, counts), skipped)
+    if isinstance(reader, RecordingReader):
+        found.take_recordings(reader, source)
+    else:
+        found.notices[:0] = reader.notices
+    return found
 
 
 def _files_under(source: Path) -> list[Path]:

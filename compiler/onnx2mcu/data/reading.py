@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from onnx2mcu.data.column import Column, listed
+import numpy as np
+
+from onnx2mcu.data.column import Column, listed, quoted
 from onnx2mcu.data.images import ImageOptions
 from onnx2mcu.data.labels import Labels, stored_labels
+from onnx2mcu.data.recordings import RecordingOptions, RecordingReader
 from onnx2mcu.errors import require
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Array
@@ -19,6 +23,9 @@ class Wanted:
     ports: Sequence[Port]
     required: Sequence[Port]
     images: ImageOptions
+    recordings: RecordingOptions
+    sample_rate: int | None
+    """That of the sound that the model was calibrated with."""
     column_names: Sequence[str]
     """Those of the table that the model was calibrated with."""
     missing_values: bool
@@ -59,7 +66,20 @@ class Found:
     notices: list[str] = field(default_factory=list)
     """They go into the output folder, so they hold no path and no sample."""
     column_names: Sequence[str] = ()
-    """A table's name for each value of the required inputs."""
+    """A table's name for each value of the required inputs, or a log's for each channel."""
+    sample_rate: int | None = None
+
+    def take_recordings(self, reader: RecordingReader, source: Path) -> None:
+        (column,) = self.columns
+        require(
+            column.count,
+            f"{source} has too few ticks for one window of input {quoted(column.port.name)}, "
+            f"{list(column.port.shape)}. Give a longer log, or one whole sample in each row.",
+        )
+        self.notices[:0] = reader.notices
+        self.column_names, self.sample_rate = reader.column_names, reader.sample_rate
+        if reader.labels:
+            self.take_labels(np.array(reader.labels))
 
     def take_labels(self, labels: Array) -> None:
         """Labels are extra, so ones that are no classes only draw a notice."""
