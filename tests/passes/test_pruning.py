@@ -114,3 +114,17 @@ def test_float_layers_are_pruned_too(net):
     weights[1] = 0
     x = net.call("tanh", net.add(ops.Conv(weights, net.random(4)), net.floats(1, 5, 4, 3)))
     assert widths(net, net.add(ops.Conv(net.random(2, 1, 1, 4), net.random(2)), x)) == [3, 2]
+
+
+@pytest.mark.parametrize(
+    ("constants", "unread", "kept"),
+    [
+        ({0: 50, 4: 9, 8: 0}, [], [6, 6, 2]),
+        ({0: 50}, [], [9, 6, 2]),
+        ({}, [0, 3, 5], [9, 3, 2]),
+        ({1: 50, 6: 3}, [2, 3], [4, 4, 2]),
+    ],
+)
+def test_groups_go_whole_or_stay_of_one_size(net, constants, unread, kept):
+    x = layer(net, layer(net, image(net), 9, constants=constants), 6, groups=3)
+    assert widths(net, layer(net, x, 2, unread=unread)) == kept

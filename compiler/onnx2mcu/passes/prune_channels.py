@@ -19,7 +19,7 @@ def prune_channels(graph: Graph) -> Graph:
     convs = {
         node: _with_constants_in_bias(node.op, ranges.get(node.inputs[0]))
         for node in graph.nodes
-        if isinstance(node.op, ops.Conv) and node.op.groups == 1
+        if isinstance(node.op, ops.Conv) and not node.op.is_depthwise
     }
     masks = _Liveness(graph, convs).masks
     if all(mask.all() for mask in masks.values()):
@@ -42,6 +42,12 @@ def prune_channels(graph: Graph) -> Graph:
     return builder.graph(*(new.get(x, x) for x in graph.outputs))
 
 
+def _sources(conv: ops.Conv) -> Array:
+    """[output, input of its group]: the input channel that each weight is for."""
+    outputs, _, _, depth = conv.weights.shape
+    return np.arange(conv.groups * depth).reshape(-1, depth).repeat(outputs // conv.groups, 0)
+
+
 def _with_constants_in_bias(conv: ops.Conv, given: ChannelRange | None) -> ops.Conv:
     """Zero weights for constant input channels. At a border, only the padding's own value is."""
     if given is None:
@@ -50,9 +56,10 @@ def _with_constants_in_bias(conv: ops.Conv, given: ChannelRange | None) -> ops.C
     if conv.window.is_padded:
         folded &= given.low == conv.pad_value
     wide = np.float64 if conv.rescale is None else INT64
-    effect = conv.real_weights[..., folded].sum(axis=(1, 2), dtype=wide) @ given.low[folded]
-    weights = conv.weights.copy()
-    weights[..., folded] = 0
+    sources = _sources(conv)
+    values = np.where(folded, given.low, 0)[sources]
+    effect = (conv.real_weights.sum(axis=(1, 2), dtype=wide) * values).sum(axis=1)
+    weights = conv.weights * ~folded[sources][:, None, None, :]
     return replace(conv, weights=weights, bias=(conv.bias + effect).astype(conv.bias.dtype))
 
 
@@ -74,12 +81,14 @@ def _narrowed(
 class _Liveness:
     """Which channels to keep, of the tensors whose channels come from a Conv.
 
-    A kept output of a Conv keeps the inputs that it has weights for. Other operators have the same
-    channels on both sides, so that a channel kept on one side is kept on the other.
+    A kept output of a Conv keeps the inputs that it has weights for, and its groups stay of one
+    size. Other operators have the same channels on both sides, so that a channel kept on one side
+    is kept on the other.
     """
 
     def __init__(self, graph: Graph, convs: Mapping[Node, ops.Conv]) -> None:
         self.masks: dict[Tensor, Array] = {}
+        self._convs = convs
         self._reads = {node: np.asarray(conv.weights.any((1, 2))) for node, conv in convs.items()}
         self._links: dict[Node, list[channels.ChannelLink]] = {}
         self._readers = graph.readers()
@@ -107,11 +116,24 @@ class _Liveness:
             self._queued.remove(node)
             kept = self.masks[node.output]
             if node in self._reads:
-                self._keep(node.inputs[0], np.flatnonzero(self._reads[node][kept].any(axis=0)))
+                conv = self._convs[node]
+                self._keep(node.inputs[0], _sources(conv)[self._reads[node] & kept[:, None]])
+                if conv.groups > 1:
+                    self._even_out(node, conv.groups)
             for tensor, inputs, outputs, _ in self._links.get(node, ()):
                 self._keep(tensor, inputs[kept[outputs]])
                 mask = self.masks.get(tensor)
                 self._keep(node.output, outputs if mask is None else outputs[mask[inputs]])
+
+    def _even_out(self, node: Node, groups: int) -> None:
+        """A group goes whole, or keeps as many inputs and outputs as any other."""
+        tensors = node.inputs[0], node.output
+        masks = [self.masks.get(x, np.ones(x.shape[-1], bool)).reshape(groups, -1) for x in tensors]
+        is_live = masks[0].any(axis=1) | masks[1].any(axis=1)
+        for tensor, mask in zip(tensors, masks, strict=True):
+            counts = mask.sum(axis=1)
+            lacking = (max(counts.max(), 1) - counts) * is_live
+            self._keep(tensor, np.flatnonzero(~mask & ((~mask).cumsum(axis=1) <= lacking[:, None])))
 
     def _keep(self, tensor: Tensor, indices: Array) -> None:
         mask = self.masks.get(tensor)

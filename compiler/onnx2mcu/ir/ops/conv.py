@@ -165,9 +165,13 @@ class Conv(Op):
         return None
 
     def for_channels(self, chosen: Channels) -> Op | None:
-        if self.groups > 1 and not self.is_depthwise:
-            return None
+        depth, group_size = self.weights.shape[3], len(self.weights) // self.groups
+        groups = len(chosen.outputs if self.is_depthwise else set(chosen.outputs // group_size))
         weights, rescale, scale = self.weights[chosen.outputs], self.rescale, self.weight_scale
+        if not self.is_depthwise:
+            # The groups that are left must be of one size.
+            columns = (chosen.inputs[0] % depth).reshape(groups, 1, 1, -1)
+            weights = np.take_along_axis(weights, columns.repeat(len(weights) // groups, 0), 3)
         if rescale is not None:
             rescale = Rescale(
                 rescale.multiplier[chosen.outputs],
@@ -176,9 +180,9 @@ class Conv(Op):
             )
         return replace(
             self,
-            weights=weights if self.is_depthwise else weights.take(chosen.inputs[0], axis=3),
+            weights=weights,
             bias=self.bias[chosen.outputs],
-            groups=len(chosen.outputs) if self.is_depthwise else 1,
+            groups=groups,
             rescale=rescale,
             weight_scale=None if scale is None else scale[chosen.outputs],
         )
