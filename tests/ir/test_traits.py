@@ -29,9 +29,17 @@ def examples():
         found_in(graph, seed, found)
     for seed in range(12):
         found_in(spectrum_graph(seed), seed, found)
+    found_in(suppression(), 0, found)
     net = residual()
     found_in(passes.finish(net), 0, found)
     return found
+
+
+def suppression():
+    net = Net()
+    return net.graph(
+        *net.add_all(ops.Suppress(4, 2, 0.5, 0), net.floats(1, 6, 4), net.floats(1, 2, 6))
+    )
 
 
 def residual():
@@ -92,7 +100,9 @@ def test_outputs_have_the_stated_effect_range_and_magnitude(name):
             np.testing.assert_allclose(op.run(-2 * xs[0])[0], -2 * y, 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize("name", sorted({*NAMES} - {"Scan", "Dequantize", "Quantize", "ArgReduce"}))
+@pytest.mark.parametrize(
+    "name", sorted({*NAMES} - {"Scan", "Dequantize", "Quantize", "ArgReduce", "Suppress"})
+)
 def test_the_gradient_predicts_a_small_change(name):
     rng, agreed = np.random.default_rng(0), []
     for node, given in cases(name):

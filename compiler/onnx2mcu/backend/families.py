@@ -16,6 +16,8 @@ FAMILIES: Mapping[str, Family] = {
 
 def candidates(request: Request) -> Iterator[Kernel]:
     """Those of all the target's families. The plain loops see to it that there is always one."""
-    for name in request.target.kernels:
+    # Only they read memory that may be unaligned, and never past its end.
+    is_callers = any(x.by_address for x in request.inputs)
+    for name in () if is_callers else request.target.kernels:
         yield from FAMILIES[name](request)
     yield from plain.candidates(request)

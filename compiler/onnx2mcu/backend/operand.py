@@ -19,6 +19,8 @@ class Operand:
     ring: int | None = None
     batched: bool = False
     """Its rows are those of the `image` that the layer's loop has reached."""
+    by_address: bool = False
+    """The arena holds only where its rows are."""
 
     @property
     def ctype(self) -> str:
@@ -43,6 +45,8 @@ class Operand:
     def row(self, index: Index | str | int) -> str:
         """C for a typed pointer to a row, whose index must lie inside the tensor."""
         row, start = Index.of(index), Index.of(self.ptr)
+        if self.by_address:
+            return f"o2m_frame_row({Index.of('arena') + self.offset}, {row})"
         if self.batched:
             start += Index.of("image") * (self.shape[1] * self.row_size)
         if self.ring is not None and not row.terms:

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from onnx2mcu.data.column import Column, quoted
+from onnx2mcu.data.pixels import packed
 from onnx2mcu.errors import InputError, require
-from onnx2mcu.ir.model import Port
+from onnx2mcu.ir.model import Frame, Port
 from onnx2mcu.ir.types import Array, limits
 from onnx2mcu.text import printable
 
@@ -23,11 +24,14 @@ SUFFIXES = frozenset({
 })  # fmt: skip
 RESIZES = ("stretch", "crop", "pad", "none")
 CHANNEL_ORDERS = ("rgb", "bgr")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LEAST_SHRUNK_SIDE = 1024
 _OVERSAMPLING = 4
 """A photo is first shrunk to no less than this many times the input, which keeps the result."""
 _BAND_PIXELS = 1 << 20
+
+Size = tuple[int, int]
+"""Width and height."""
 
 
 @dataclass(frozen=True)
@@ -66,74 +70,120 @@ class ImageOptions:
         fractions = all(abs(value) < 1 for value in (*self.mean, *self.std))
         return 1 / 255 if fractions else 1.0
 
+    def values(self, pixels: Array) -> Array:
+        return np.asarray((pixels * self.pixel_scale - self.mean) / self.std)
 
-@dataclass(frozen=True)
-class _Layout:
-    height: int
-    width: int
-    channels: int
-    channels_first: bool = False
-
-
-def _layout(port: Port) -> _Layout:
-    shape = port.shape[1:] if len(port.shape) == 4 and port.shape[0] == 1 else port.shape
-    if len(shape) == 3:
-        first, middle, last = shape
-        # Where both ends could be channels, the smaller is: ONNX's order wins a tie.
-        if last in _MODES and (port.channels_last or first not in _MODES or last < first):
-            return _Layout(first, middle, last)
-        if first in _MODES:
-            return _Layout(middle, last, first, channels_first=True)
-    elif len(shape) == 2 and shape[0] > 1:
-        return _Layout(shape[0], shape[1], 1)
-    elif len(shape) in (1, 2) and math.isqrt(shape[-1]) ** 2 == shape[-1]:
-        return _Layout(math.isqrt(shape[-1]), math.isqrt(shape[-1]), 1)
-    raise InputError(
-        f"Input {quoted(port.name)} has shape {list(port.shape)}, which is not one image of 1, 3 "
-        "or 4 channels. Prepare its samples yourself, and give them as an .npz file."
-    )
-
-
-class ImageReader:
-    def __init__(self, port: Port, options: ImageOptions) -> None:
-        self._port, self._options, self._layout = port, options, _layout(port)
-        channels = self._layout.channels
-        for what, values in (("mean", options.mean), ("std", options.std)):
+    def check_channels(self, port: Port, channels: int) -> None:
+        for what, values in (("mean", self.mean), ("std", self.std)):
             require(
                 len(values) in (1, channels),
                 f"The image {what} has {len(values)} numbers, but input {quoted(port.name)} has "
                 f"{channels} channel(s). Give one number, or one for each channel.",
             )
 
-    @property
-    def notices(self) -> list[str]:
+    def notice(self, port: Port) -> str:
         """No model says what range it expects, so the user must see what it was given."""
-        layout, (black, white) = self._layout, self._values(np.array([[0.0], [255.0]]))
-        colours = "grey" if layout.channels == 1 else self._options.channel_order.upper()
-        return [
+        layout, (black, white) = layout_of(port), self.values(np.array([[0.0], [255.0]]))
+        colours = "grey" if layout.channels == 1 else self.channel_order.upper()
+        return (
             f"Images are read as {layout.width} x {layout.height} {colours}, with pixels 0 to 255 "
             f"as values {black.min():.4g} to {white.max():.4g}. If the model was trained on "
             "another range, set the image mean and std."
-        ]
+        )
+
+
+@dataclass(frozen=True)
+class ImageLayout:
+    height: int
+    width: int
+    channels: int
+    channels_first: bool = False
+
+    @property
+    def size(self) -> Size:
+        return self.width, self.height
+
+
+def layout_of(port: Port) -> ImageLayout:
+    shape = port.shape[1:] if len(port.shape) == 4 and port.shape[0] == 1 else port.shape
+    if len(shape) == 3:
+        first, middle, last = shape
+        # Where both ends could be channels, the smaller is: ONNX's order wins a tie.
+        if last in MODES and (port.channels_last or first not in MODES or last < first):
+            return ImageLayout(first, middle, last)
+        if first in MODES:
+            return ImageLayout(middle, last, first, channels_first=True)
+    elif len(shape) == 2 and shape[0] > 1:
+        return ImageLayout(shape[0], shape[1], 1)
+    elif len(shape) in (1, 2) and math.isqrt(shape[-1]) ** 2 == shape[-1]:
+        return ImageLayout(math.isqrt(shape[-1]), math.isqrt(shape[-1]), 1)
+    raise InputError(
+        f"Input {quoted(port.name)} has shape {list(port.shape)}, which is not one image of 1, 3 "
+        "or 4 channels. Prepare its samples yourself, and give them as an .npz file."
+    )
+
+
+def contained(size: Size, room: Size) -> Size:
+    """The largest of the same shape that fits."""
+    if size[0] / size[1] > room[0] / room[1]:
+        return room[0], max(round(size[1] / size[0] * room[0]), 1)
+    return max(round(size[0] / size[1] * room[1]), 1), room[1]
+
+
+def resized(image: Image.Image, size: Size, how: str) -> Image.Image:
+    method = Image.Resampling.BILINEAR
+    match how:
+        case "crop" if image.size != size:
+            return ImageOps.fit(image, size, method)
+        case "pad":
+            return _centred(image.resize(contained(image.size, size), method), size)
+    return image.resize(size, method)
+
+
+def _centred(image: Image.Image, size: Size) -> Image.Image:
+    black = Image.new(image.mode, size)
+    black.paste(image, (round((size[0] - image.width) / 2), round((size[1] - image.height) / 2)))
+    return black
+
+
+def as_frame(image: Image.Image, frame: Frame) -> Array:
+    """The bytes of a camera that sees an RGB picture in the part that the model looks at."""
+    size = frame.width, frame.height
+    if image.size != size and frame.resize == "crop":
+        seen = contained(layout_of(frame.source).size, size)
+        image = _centred(resized(image, seen, "crop"), size)
+    return packed(
+        resized(image, size, "crop" if frame.resize == "pad" else "stretch"), frame.pixels
+    )
+
+
+class ImageReader:
+    def __init__(self, port: Port, options: ImageOptions) -> None:
+        self._port, self._options = port, options
+        self.notices: list[str] = []
+        if port.frame:
+            self._layout = ImageLayout(port.frame.height, port.frame.width, 3)
+        else:
+            self._layout = layout_of(port)
+            options.check_channels(port, self._layout.channels)
+            self.notices.append(options.notice(port))
 
     def append(self, file: Path, column: Column) -> None:
         column.append(self._sample(file)[np.newaxis], printable(str(file)))
 
     def _sample(self, path: Path) -> Array:
         """One sample, with its values in the port's order."""
+        if self._port.frame:
+            return as_frame(self._decoded(path), self._port.frame)
         layout = self._layout
-        image = self._resized(self._decoded(path))
+        image = resized(self._decoded(path), layout.size, self._options.resize)
         pixels = np.asarray(image, np.float64).reshape(layout.height, layout.width, -1)
         if self._options.channel_order == "bgr" and layout.channels > 1:
             pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
-        values = self._values(pixels)
+        values = self._options.values(pixels)
         if self._port.dtype.kind in "iu":
             values = self._whole(values, path)
         return values.transpose(2, 0, 1) if layout.channels_first else values
-
-    def _values(self, pixels: Array) -> Array:
-        options = self._options
-        return np.asarray((pixels * options.pixel_scale - options.mean) / options.std)
 
     def _whole(self, values: Array, path: Path) -> Array:
         whole, (least, most) = np.rint(values), limits(self._port.dtype)
@@ -144,15 +194,6 @@ class ImageReader:
             "std to fit: a mean of 128 suits most int8 inputs.",
         )
         return np.asarray(whole)
-
-    def _resized(self, image: Image.Image) -> Image.Image:
-        size, method = (self._layout.width, self._layout.height), Image.Resampling.BILINEAR
-        match self._options.resize:
-            case "crop" if image.size != size:
-                return ImageOps.fit(image, size, method)
-            case "pad":
-                return ImageOps.pad(image, size, method)
-        return image.resize(size, method)
 
     def _decoded(self, path: Path) -> Image.Image:
         """Upright, in the input's colours, and no larger than resizing has use for."""
@@ -167,7 +208,7 @@ class ImageReader:
                 stored = file.size
                 file.draft(None, (side, side))  # A JPEG is then decoded at a fraction of its size.
                 file.load()
-                image = _shrunk(file, _MODES[self._layout.channels], max(1, min(file.size) // side))
+                image = _shrunk(file, MODES[self._layout.channels], max(1, min(file.size) // side))
                 orientation = ExifTags.Base.Orientation
                 image.getexif()[orientation] = file.getexif().get(orientation, 1)
                 ImageOps.exif_transpose(image, in_place=True)

@@ -7,6 +7,12 @@ WARNING = "Warning: "
 """How a notice starts if the user should act on it."""
 
 
+class FrameEntry(TypedDict):
+    pixels: str
+    width: int
+    height: int
+
+
 class TensorEntry(TypedDict):
     name: str
     shape: list[int]
@@ -18,7 +24,11 @@ class TensorEntry(TypedDict):
     axis: NotRequired[int]
     channels_last: bool
     offset: int
+    """For a frame, of the place that holds its address."""
     bytes: int
+    frame: NotRequired[FrameEntry]
+    rows: NotRequired[int]
+    """The position of the output that says how many of this one's rows are filled."""
 
 
 class StateEntry(TensorEntry):

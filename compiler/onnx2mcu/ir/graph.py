@@ -13,9 +13,11 @@ from onnx2mcu.ir.traits import AxisMap, Channels, Effect, Relocation, RowWork
 from onnx2mcu.ir.types import Array, DType, Quant, Shape, Type
 
 Input = TypeVar("Input")
+ADDRESS_BYTES = 16
+"""Room for runtime_c/onnx2mcu_frame.h's o2m_frame on any machine."""
 
 
-@stored_as("Tensor", "shape dtype data quant")
+@stored_as("Tensor", "shape dtype data quant by_address")
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """Dense and row-major. A constant has `data`; a graph input has neither that nor a producer."""
@@ -26,6 +28,8 @@ class Tensor:
     quant: Quant | None = None
     """What the integers stand for. Lowering writes operators from it, and they then carry their
     own arithmetic: no reference, pass or kernel takes a result from it."""
+    by_address: bool = False
+    """An input that stays in the caller's memory, unaligned. The arena holds where it is."""
     producer: "Node | None" = field(default=None, repr=False, init=False)
     """The first node that was made with it as an output."""
 
@@ -40,6 +44,10 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def arena_bytes(self) -> int:
+        return ADDRESS_BYTES if self.by_address else self.nbytes
 
     @property
     def type(self) -> Type:

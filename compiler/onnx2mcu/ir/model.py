@@ -13,7 +13,36 @@ Samples = Sequence[Sequence[Array]]
 """For each sample, one array for each port, in its shape and type. It may load them lazily."""
 
 
-@stored_as("Port", "name shape dtype quant channels_last")
+@stored_as("Frame", "pixels width height resize channel_order levels source")
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A camera's picture, and how it becomes the ONNX graph's input `source`."""
+
+    pixels: str
+    width: int
+    height: int
+    resize: str
+    channel_order: str
+    levels: Array
+    """[256, channels]: the input's value for each level of a pixel."""
+    source: "Port"
+
+
+@stored_as("Rows", "count axis box is_centred")
+@dataclass(frozen=True)
+class Rows:
+    """An output's first axis whose length depends on the data. The spare rows are zero."""
+
+    count: int
+    """The position of the output that says how many are filled. Counts follow ONNX's outputs."""
+    axis: int
+    box: int | None = None
+    """Where a box's four numbers start in a row. Only judges go by this."""
+    is_centred: bool = False
+    """They are its centre and size, and not two corners."""
+
+
+@stored_as("Port", "name shape dtype quant channels_last frame rows is_count")
 @dataclass(frozen=True, eq=False)
 class Port:
     """An argument of NAME_run. The graph's tensor has its shape, but maybe another type."""
@@ -26,6 +55,10 @@ class Port:
     """What the arena's integers stand for. It converts only where the two types differ."""
     channels_last: bool = False
     """The ONNX graph has the last axis of `shape` as its second."""
+    frame: Frame | None = None
+    rows: Rows | None = None
+    is_count: bool = False
+    """It counts another output's rows. It lies in the arena, but NAME_run does not take it."""
 
     def to_stored(self, value: Array, stored: DType) -> Array:
         if self.quant is None or stored == self.dtype:
@@ -48,7 +81,7 @@ class State:
     output: int
 
 
-@stored_as("Model", "graph inputs outputs states notices")
+@stored_as("Model", "graph inputs outputs states notices ending")
 @dataclass(frozen=True, eq=False)
 class Model:
     """Ports pair with the graph's inputs and outputs by position, the states' among them."""
@@ -59,6 +92,8 @@ class Model:
     states: tuple[State, ...] = ()
     notices: tuple[str, ...] = ()
     """What the user should know about how the model was taken."""
+    ending: Graph | None = None
+    """What was added behind the ONNX graph's outputs, as it was before any pass."""
 
     @property
     def public_inputs(self) -> list[int]:

@@ -7,10 +7,11 @@ the rules.
 
 from onnx2mcu.judge.collector import Collector
 from onnx2mcu.judge.parts import Part
+from onnx2mcu.judge.rows import RowJudge
 from onnx2mcu.judge.verdict import RIGHT, USABLE, Finding, Standard, Verdict, decibels
 from onnx2mcu.judge.yardstick import Yardstick, is_label
 
 __all__ = [
-    "RIGHT", "USABLE", "Collector", "Finding", "Part", "Standard", "Verdict", "Yardstick",
-    "decibels", "is_label",
+    "RIGHT", "USABLE", "Collector", "Finding", "Part", "RowJudge", "Standard", "Verdict",
+    "Yardstick", "decibels", "is_label",
 ]  # fmt: skip

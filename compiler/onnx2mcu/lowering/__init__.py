@@ -11,7 +11,16 @@ from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.traits import Effect
 from onnx2mcu.ir.types import FLOAT
-from onnx2mcu.lowering import elementwise, movement, normalize, ranking, softmax, spectrum, sums  # noqa: F401
+from onnx2mcu.lowering import (  # noqa: F401
+    elementwise,
+    movement,
+    normalize,
+    ranking,
+    softmax,
+    spectrum,
+    sums,
+    suppression,
+)
 from onnx2mcu.lowering.conv import integer_conv
 from onnx2mcu.lowering.formats import Format, NoIntegerForm
 from onnx2mcu.lowering.forms import FORMS

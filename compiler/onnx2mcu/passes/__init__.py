@@ -5,10 +5,12 @@ from functools import partial, reduce
 
 from onnx2mcu.ir.graph import Graph
 from onnx2mcu.ir.rewrite import everywhere
+from onnx2mcu.passes.box_heads import BoxHead, with_boxes
 from onnx2mcu.passes.choose_layouts import choose_layouts
 from onnx2mcu.passes.conditions import BARE_CONVS, LAID_OUT, NO_IDLE_COPIES, SHARED, Pass, in_order
 from onnx2mcu.passes.fold_predecessors import fold_predecessors
 from onnx2mcu.passes.fold_successors import fold_successors
+from onnx2mcu.passes.frame_prefix import with_frame, with_image_last
 from onnx2mcu.passes.fuse_elementwise import fuse_chains, fuse_clamped_sums, fuse_functions
 from onnx2mcu.passes.fuse_residuals import fuse_residuals
 from onnx2mcu.passes.ports import with_channels_last, with_states
@@ -19,7 +21,10 @@ from onnx2mcu.passes.spectra import fuse_spectra
 from onnx2mcu.passes.trim_kernels import trim_kernels
 from onnx2mcu.passes.trim_recurrences import trim_recurrences
 
-__all__ = ["finish", "prepare", "with_channels_last", "with_states"]
+__all__ = [
+    "BoxHead", "finish", "prepare", "with_boxes", "with_channels_last", "with_frame",
+    "with_image_last", "with_states",
+]  # fmt: skip
 
 # A fold looks at a Conv's neighbour, so no copy may stand between them. Rewritten nodes may turn
 # out equal, so most passes spoil SHARED.

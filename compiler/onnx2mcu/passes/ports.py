@@ -72,9 +72,13 @@ def with_channels_last(model: Model) -> Model:
     if not inputs and not outputs:
         notice = "--channels-last changed nothing: no input or output is a channels-first image."
         return replace(model, notices=(*model.notices, notice))
+    return with_ports_last(model, inputs, outputs)
+
+
+def with_ports_last(model: Model, inputs: set[int], outputs: set[int]) -> Model:
     return replace(
         model,
-        graph=_transposed_at_edges(graph, inputs, outputs),
+        graph=_transposed_at_edges(model.graph, inputs, outputs),
         inputs=tuple(_last(p) if i in inputs else p for i, p in enumerate(model.inputs)),
         outputs=tuple(_last(p) if i in outputs else p for i, p in enumerate(model.outputs)),
     )

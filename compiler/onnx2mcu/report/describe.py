@@ -41,6 +41,8 @@ def _tensor(port: Port, tensor: Tensor, plan: Plan) -> TensorEntry:
     )
     if quant.axis is not None:
         entry["axis"] = quant.axis
+    if frame := port.frame:
+        entry["frame"] = {"pixels": frame.pixels, "width": frame.width, "height": frame.height}
     return entry
 
 
@@ -49,7 +51,13 @@ def inputs(model: Model, plan: Plan) -> list[TensorEntry]:
 
 
 def outputs(model: Model, plan: Plan) -> list[TensorEntry]:
-    return [_tensor(model.outputs[i], plan.graph.outputs[i], plan) for i in model.public_outputs]
+    entries = {
+        i: _tensor(model.outputs[i], plan.graph.outputs[i], plan) for i in model.public_outputs
+    }
+    for index, entry in entries.items():
+        if rows := model.outputs[index].rows:
+            entry["rows"] = model.public_outputs.index(rows.count)
+    return list(entries.values())
 
 
 def states(model: Model, plan: Plan) -> list[StateEntry]:

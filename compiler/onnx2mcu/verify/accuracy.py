@@ -8,7 +8,7 @@ import numpy as np
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Array
-from onnx2mcu.judge import USABLE, Collector, Finding, decibels, is_label
+from onnx2mcu.judge import USABLE, Collector, Finding, RowJudge, decibels, is_label
 from onnx2mcu.text import printable
 from onnx2mcu.verify.classes import (
     Confusion,
@@ -117,7 +117,9 @@ class Scorer:
         self._folder, self._truth = folder, truth
         ports = [folder.model.outputs[index] for index in folder.model.public_outputs]
         self._tallies = [_Tally(port) for port in ports]
-        self._collector = Collector(ports)
+        self._rows, self._keeps_order = RowJudge(folder.model), not is_quantized(folder)
+        self._fixed = [index for index in range(len(ports)) if index not in self._rows.judged]
+        self._collector = Collector([ports[index] for index in self._fixed])
         self._count = 0
         self._answers: list[int] = []
         self._oracle_answers: list[int] = []
@@ -151,7 +153,9 @@ class Scorer:
             onnxruntime_top1=_mean(oracle_hits),
             lost=int(np.sum(changes < 0)),
             gained=int(np.sum(changes > 0)),
-            parts=list(self._collector.verdict(USABLE).findings) if tallies else [],
+            parts=[*self._collector.verdict(USABLE).findings, *self._rows.findings(USABLE)]
+            if tallies
+            else [],
             confusion=confusion_of(self._truth, self._answers) if self._truth else None,
         )
 
@@ -178,6 +182,7 @@ class Scorer:
 
     def _compare(self, wanted: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._oracle_answers += self._answer(wanted)
+        wanted, outputs = self._rows.add(wanted, outputs, keep_order=self._keeps_order)
         judged = list(outputs)
         for index, (tally, want, have) in enumerate(
             zip(self._tallies, wanted, outputs, strict=True)
@@ -193,7 +198,7 @@ class Scorer:
                     f"but ONNX Runtime gives {list(want.shape)}.",
                     self._count,
                 )
-        self._collector.add(judged, outputs)
+        self._collector.add([judged[i] for i in self._fixed], [outputs[i] for i in self._fixed])
 
     def _answer(self, outputs: Sequence[Array]) -> list[int]:
         if self._truth is None or outputs[self._truth.output].dtype.kind not in "biuf":

@@ -22,6 +22,8 @@ _GIVE_CLASSES = "Give --classes with all the model's class names, in its order."
 
 def names_a_class(port: Port) -> bool:
     size = math.prod(port.shape)
+    if port.rows or port.is_count:
+        return False
     return size == 1 if is_label(port) else 1 < size == max(port.shape)
 
 

@@ -1,13 +1,16 @@
 """ONNX Runtime on the original model: the one check that shares no code with the compiler."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from onnx2mcu.data.frames import input_of
 from onnx2mcu.folder.stored import Folder
-from onnx2mcu.ir.model import Port
-from onnx2mcu.ir.types import Array
+from onnx2mcu.ir.model import Model, Port
+from onnx2mcu.ir.reference import run_graph
+from onnx2mcu.ir.types import INT32, Array
 from onnx2mcu.text import printable
 from onnx2mcu.verify.unsigned_weights import with_unsigned_weights
 
@@ -33,7 +36,7 @@ class Oracle:
         }
 
     def __call__(self, sample: Sequence[Array]) -> list[Array]:
-        """The public outputs, with their axes in the ports' order."""
+        """The public outputs, with their axes in the ports' order. Counted rows may be more."""
         model = self._model
         for index, value in zip(model.public_inputs, sample, strict=True):
             self._feeds[model.inputs[index].name] = _to_onnx_order(value, model.inputs[index])
@@ -41,6 +44,7 @@ class Oracle:
             outputs = list(map(_as_array, self._session.run(None, self._feeds)))
         except Exception as error:
             raise OracleUnavailable(f"cannot run the model ({printable(str(error))})") from error
+        outputs = _as_the_model_ends(model, outputs)
         for state in model.states:
             name = model.inputs[state.input].name
             self._feeds[name] = outputs[state.output].reshape(self._feeds[name].shape)
@@ -50,6 +54,19 @@ class Oracle:
             else outputs[index]
             for index in model.public_outputs
         ]
+
+
+def _as_the_model_ends(model: Model, outputs: list[Array]) -> list[Array]:
+    """With what the compile added behind them."""
+    if (ending := model.ending) is not None:
+        pairs = zip(outputs, ending.inputs, strict=True)
+        return run_graph(ending, [value.astype(x.dtype) for value, x in pairs])
+    counts = {
+        port.rows.count: value.size // math.prod(port.shape[port.rows.axis + 1 :])
+        for port, value in zip(model.outputs, outputs, strict=False)
+        if port.rows
+    }
+    return [*outputs, *(np.array([counts[index]], INT32) for index in sorted(counts))]
 
 
 def _session(model: bytes) -> Any:
@@ -74,6 +91,8 @@ def _start(port: Port) -> Array:
 
 
 def _to_onnx_order(value: Array, port: Port) -> Array:
+    if port.frame:
+        value, port = input_of(port.frame, value), port.frame.source
     return np.array(np.moveaxis(value, -1, 1) if port.channels_last else value, order="C")
 
 

@@ -7,6 +7,7 @@ from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.plain import elementwise, movement, reduction, windowed
 from onnx2mcu.backend.plain.recurrence import scan
 from onnx2mcu.backend.plain.spectrum import spectrum
+from onnx2mcu.backend.plain.suppression import suppress
 from onnx2mcu.backend.plain.work import expression_work
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Op
@@ -33,6 +34,7 @@ _KERNELS: Mapping[type[Op], Callable[[Any, Request], Kernel]] = {
     ops.Slice: movement.slice_,
     ops.Softmax: reduction.softmax,
     ops.Spectrum: spectrum,
+    ops.Suppress: suppress,
     ops.TopK: reduction.top_k,
     ops.Transpose: movement.transpose,
 }

@@ -18,6 +18,17 @@ from onnx2mcu.ir.traits import Effect, Kept, Shifted, Windowed
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, Array, DType, Quant, Shape
 
 
+@dataclass(frozen=True)
+class Counted:
+    """An axis that is filled up to `count`, an int32 [1] that is at most `most`."""
+
+    axis: int
+    count: Tensor
+    most: int
+    is_centred: bool
+    """The boxes that were picked are given by their centres and sizes."""
+
+
 @dataclass
 class Ledger:
     """What all the builders of one model share."""
@@ -25,6 +36,8 @@ class Ledger:
     notices: dict[str, None] = field(default_factory=dict)
     steps: dict[Tensor, Array] = field(default_factory=dict)
     """For a dequantized constant, each element's scale, or 0 for a zero that padding added."""
+    counted: dict[Tensor, Counted] = field(default_factory=dict)
+    most_boxes: int | None = None
     nodes: int = 0
     folded_elements: int = 0
     folded_operations: int = 0

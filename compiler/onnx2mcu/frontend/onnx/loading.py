@@ -31,14 +31,17 @@ def model_sha256(path: Path) -> str:
 
 
 def load(
-    path: Path, input_shapes: Mapping[str, Shape], input_values: Mapping[str, float] | None = None
+    path: Path,
+    input_shapes: Mapping[str, Shape],
+    input_values: Mapping[str, float] | None = None,
+    most_boxes: int | None = None,
 ) -> Loaded:
     proto, data = read_model(path)
     sha256 = hashlib.sha256(data).hexdigest()
     if input_values:
         input_shapes = fix_inputs(proto, input_values, input_shapes)
         data = proto.SerializeToString()
-    outcome = lower_model(proto, input_shapes)
+    outcome = lower_model(proto, input_shapes, most_boxes)
     if outcome.model is not None:
         return Loaded(outcome.model, data, sha256)
     name, problems = printable(path.name), outcome.problems

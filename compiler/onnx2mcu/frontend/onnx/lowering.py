@@ -28,9 +28,12 @@ class Outcome:
     notices: list[str]
 
 
-def lower_model(proto: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Outcome:
+def lower_model(
+    proto: onnx.ModelProto, input_shapes: Mapping[str, Shape], most_boxes: int | None = None
+) -> Outcome:
     graph, functions = proto.graph, structure.functions_of(proto)
     walker = Walker(functions)
+    walker.builder.ledger.most_boxes = most_boxes
     scope = Scope(protos.opsets_of(proto.opset_import) or {"": 1})
     scope.enter(graph)
     if scope.opsets.get("", 0) > NEWEST_OPSET:
@@ -45,6 +48,7 @@ def lower_model(proto: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Ou
         structure.check_extent(graph, functions)
         walker.run(graph.node, [value.name for value in graph.output], scope)
         outputs = [_output(value, walker, scope) for value in graph.output]
+        ends = walker.rows.finish(list(filter(None, outputs)))
     except InputError as error:
         walker.faults.append(str(error))
     finally:
@@ -52,7 +56,7 @@ def lower_model(proto: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Ou
     problems, notices = walker.problems, list(walker.builder.ledger.notices)
     model, steps = None, walker.steps
     if not problems:
-        output_ports, tensors = zip(*filter(None, outputs), strict=True)
+        output_ports, tensors = zip(*ends, strict=True)
         lowered = walker.builder.graph(*tensors)
         model = Model(lowered, tuple(filter(None, inputs)), output_ports, notices=tuple(notices))
         # A node whose result is read only for its shape computes nothing.

@@ -21,6 +21,10 @@ class Operator:
     note: str
     """For the table in the docs: what must be constant, and what is left out."""
 
+    def results(self, node: OnnxNode) -> Sequence[Value | None]:
+        given = self.lower(node)
+        return [given] if isinstance(given, Value) else given
+
 
 OPERATORS: dict[tuple[str, str], Operator] = {}
 """By domain and name."""

@@ -10,8 +10,9 @@ import onnx
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.frontend.onnx import ports, protos, schemas, structure
 from onnx2mcu.frontend.onnx.builder import Ledger, OnnxBuilder
+from onnx2mcu.frontend.onnx.counted import CountedRows
 from onnx2mcu.frontend.onnx.limits import LimitReached, check_shape
-from onnx2mcu.frontend.onnx.node import NotConstant, OnnxNode, TensorList
+from onnx2mcu.frontend.onnx.node import NotConstant, OnnxNode
 from onnx2mcu.frontend.onnx.ops import OPERATORS
 from onnx2mcu.frontend.onnx.protos import quoted
 from onnx2mcu.frontend.onnx.scope import Binding, Lost, Scope, decode
@@ -22,8 +23,8 @@ from onnx2mcu.text import printable
 _WAYS_OUT = {
     "Loop": "Export with the loop unrolled, or as LSTM, GRU or RNN",
     "Scan": "Export with the loop unrolled, or as LSTM, GRU or RNN",
-    "NonMaxSuppression": "Export the model without its post-processing, and do that in C",
-    "NonZero": "Its output's shape depends on the data: use a mask with Where",
+    "NonZero": "Its output's shape depends on the data: use a mask with Where. Export a detector "
+    "without its post-processing, and give --boxes",
     "Compress": "Its output's shape depends on the data: use a mask with Where",
     "Unique": "Its output's shape depends on the data: compute it outside the model",
 }
@@ -44,6 +45,7 @@ class RunTimeNode:
 class Walker:
     def __init__(self, functions: structure.Functions) -> None:
         self.builder = OnnxBuilder(Ledger())
+        self.rows = CountedRows(self.builder)
         self.steps: list[RunTimeNode] = []
         self._unknown: dict[tuple[str, str], list[str]] = {}
         """The nodes of each operator that we do not know."""
@@ -189,8 +191,7 @@ class Walker:
         self.builder.origin = Origin(node.name, (node.name,))
         start = len(self.builder.nodes)
         with np.errstate(all="ignore"):
-            given = OPERATORS[domain, node.op].lower(node)
-        results = [given] if isinstance(given, Tensor | TensorList) else given
+            results = self.rows.lower(node, OPERATORS[domain, node.op].results)
         added = self.builder.nodes[start:]
         if added:
             output = next((x for x in results if isinstance(x, Tensor)), added[-1].outputs[0])

@@ -21,11 +21,12 @@ from onnx2mcu.ir.ops.reduction import CumSum, Reduce
 from onnx2mcu.ir.ops.resample import Resample
 from onnx2mcu.ir.ops.scan import Scan
 from onnx2mcu.ir.ops.spectrum import Spectrum
+from onnx2mcu.ir.ops.suppression import Suppress
 from onnx2mcu.ir.ops.window import Window
 
 __all__ = [
     "ArgReduce", "Concat", "Conv", "Conversion", "CumSum", "Dequantize", "Elementwise", "Expand",
     "FusedConv", "Gather", "MatMul", "MaxPool", "MeanPool", "Normalize", "Pad", "Quantize",
     "Rearrangement", "Reduce", "Resample", "Reshape", "Scan", "Slice", "Softmax", "Spectrum",
-    "TopK", "Transpose", "Window",
+    "Suppress", "TopK", "Transpose", "Window",
 ]  # fmt: skip

@@ -99,6 +99,7 @@ class _Arrangement:
 
     def _alone_in_their_buffers(self, tensors: Sequence[Tensor]) -> dict[Tensor, Buffer]:
         found = {x: self.storage.where[x][0] for x in tensors if x in self.storage.where}
+        found = {x: buffer for x, buffer in found.items() if not x.by_address}
         buffers = list(found.values())
         return {x: buffer for x, buffer in found.items() if buffers.count(buffer) == 1}
 

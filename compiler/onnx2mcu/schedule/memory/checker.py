@@ -84,7 +84,9 @@ class _Replay:
         """The address, length and first number of each run of bytes in some rows, or in all."""
         (offset, ring), size = self.plan.places[tensor], row_bytes(tensor)
         _prove(offset % max(WORD, tensor.dtype.itemsize) == 0, "a tensor is misaligned")
-        if rows is None:
+        if tensor.by_address:
+            runs = [(offset, 0, tensor.arena_bytes)]
+        elif rows is None:
             _prove(ring is None, "a ring is used as a whole tensor")
             runs = [(offset, 0, tensor.nbytes)]
         elif ring is None:
@@ -114,6 +116,7 @@ class _Replay:
 
     def _view(self, node: Node) -> _Pieces:
         op, x, y = node.op, node.inputs[0], node.output
+        _prove(not x.by_address, "a view is of the caller's memory")
         if isinstance(op, Slice):
             strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)]
             axes = list(zip(op.starts, op.steps, op.shape, strides, strict=True))
@@ -130,6 +133,7 @@ class _Replay:
         y = node.outputs[0]
         return (
             isinstance(node.op, Elementwise)
+            and not x.by_address
             and self.plan.places.get(x) == self.plan.places[y]
             and (x.shape, x.nbytes) == (y.shape, y.nbytes)
         )

@@ -43,7 +43,7 @@ class _Search:
             for tensor in self.reads[index]:
                 self.readers[tensor] = self.readers.get(tensor, 0) | 1 << index
         ready = [index for index, needs in enumerate(self.needs) if not needs]
-        self.start = _Prefix(0, 0, sum(x.nbytes for x in graph.inputs), 0, ready)
+        self.start = _Prefix(0, 0, sum(x.arena_bytes for x in graph.inputs), 0, ready)
 
     def extend(self, prefix: _Prefix, choice: int) -> _Prefix:
         ready = prefix.ready.copy()
@@ -52,7 +52,7 @@ class _Search:
         for follower in self.followers[index]:
             if all(done >> earlier & 1 for earlier in self.needs[follower]):
                 insort(ready, follower)
-        freed = sum(x.nbytes for x in self.reads[index] if not self.readers[x] & ~done)
+        freed = sum(x.arena_bytes for x in self.reads[index] if not self.readers[x] & ~done)
         peak = max(prefix.peak, live)
         return _Prefix(peak, prefix.detours + choice, live - freed, done, ready, index, prefix)
 

@@ -70,8 +70,8 @@ class Search:
         change = [0] * (count + 2)
         for tensor, last in self.last_use.items():
             if tensor.data is None:
-                change[self._birth(tensor) + 1] += tensor.nbytes
-                change[last + 1] -= tensor.nbytes
+                change[self._birth(tensor) + 1] += tensor.arena_bytes
+                change[last + 1] -= tensor.arena_bytes
         self.live_before = list(accumulate(change))
         self.ending_at = [
             [_Run(i, i + 1, (menu,), 0, menu[-1].scratch) for menu in offers.alone(node)]
@@ -132,7 +132,9 @@ class Search:
         )
         inputs = tuple(x for x in used if self._birth(x) < run.start)
         outputs = tuple(x for x in used if self.last_use.get(origin_of(x), -1) >= run.stop)
-        waiting = self.live_before[run.start] - sum(x.nbytes for x in set(map(origin_of, inputs)))
+        waiting = self.live_before[run.start] - sum(
+            x.arena_bytes for x in set(map(origin_of, inputs))
+        )
         run.ram = waiting + tensor_bytes(Graph(inputs, group.nodes, outputs), group)
 
     def _partition(self, score_of: Callable[[_Run], _Score], only_measured: bool) -> list[_Run]:

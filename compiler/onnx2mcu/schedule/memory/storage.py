@@ -31,7 +31,7 @@ class Storage:
         return self.align.get(tensor, alignment(tensor))
 
     def allocate(self, tensor: Tensor, stage: int, kind: str = "tensor") -> Buffer:
-        buffer = Buffer(tensor, kind, tensor.nbytes, alignment(tensor), stage, stage)
+        buffer = Buffer(tensor, kind, tensor.arena_bytes, alignment(tensor), stage, stage)
         self.members[buffer] = []
         self._put(tensor, buffer, 0)
         return buffer
@@ -44,7 +44,7 @@ class Storage:
         buffer.overread = max(buffer.overread, self.overread.get(tensor, 0))
 
     def _fills_its_buffer(self, tensor: Tensor) -> bool:
-        if tensor not in self.where:
+        if tensor not in self.where or tensor.by_address:
             return False
         buffer, _ = self.where[tensor]
         return buffer.size == tensor.nbytes and buffer.kind != "state"
@@ -54,7 +54,7 @@ class Storage:
         if isinstance(node.op, Reshape):
             self._put(node.output, *self.where[node.inputs[0]])
             return True
-        if not self.partial_views:
+        if not self.partial_views or node.inputs[0].by_address:
             return False
         if (offset := slice_offset(node)) is not None:
             buffer, start = self.where[node.inputs[0]]

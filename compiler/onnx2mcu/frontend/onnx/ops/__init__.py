@@ -5,6 +5,7 @@ from onnx2mcu.frontend.onnx.ops import (
     arithmetic,
     constants,
     convolution,
+    detection,
     einsum,
     indexing,
     layout,
@@ -23,7 +24,7 @@ from onnx2mcu.frontend.onnx.ops import (
 from onnx2mcu.frontend.onnx.registry import OPERATORS
 
 __all__ = [
-    "OPERATORS", "activations", "arithmetic", "constants", "convolution", "einsum", "indexing",
-    "layout", "machine_learning", "normalization", "pooling", "products", "quantization",
-    "quantized_layers", "recurrent", "reductions", "resize", "sequences", "spectra",
+    "OPERATORS", "activations", "arithmetic", "constants", "convolution", "detection", "einsum",
+    "indexing", "layout", "machine_learning", "normalization", "pooling", "products",
+    "quantization", "quantized_layers", "recurrent", "reductions", "resize", "sequences", "spectra",
 ]  # fmt: skip
