@@ -123,21 +123,29 @@ def layout_of(port: Port) -> ImageLayout:
     )
 
 
-def contained(size: Size, room: Size) -> Size:
+def _contained(size: Size, room: Size) -> Size:
     """The largest of the same shape that fits."""
     if size[0] / size[1] > room[0] / room[1]:
         return room[0], max(round(size[1] / size[0] * room[0]), 1)
     return max(round(size[0] / size[1] * room[1]), 1), room[1]
 
 
+def fitting(have: Size, size: Size, how: str) -> tuple[tuple[float, float], Size]:
+    """How much of the middle of a picture is used, and the size that this is brought to."""
+    if how == "crop" and have != size:
+        shape = size[0] / size[1]
+        return (min(shape * have[1], have[0]), min(have[0] / shape, have[1])), size
+    return have, _contained(have, size) if how == "pad" else size
+
+
 def resized(image: Image.Image, size: Size, how: str) -> Image.Image:
+    """Columns first. Left to itself, Pillow picks an order, which differs between its releases."""
+    (across, down), (width, height) = fitting(image.size, size, how)
+    left, top = (image.width - across) / 2, (image.height - down) / 2
     method = Image.Resampling.BILINEAR
-    match how:
-        case "crop" if image.size != size:
-            return ImageOps.fit(image, size, method)
-        case "pad":
-            return _centred(image.resize(contained(image.size, size), method), size)
-    return image.resize(size, method)
+    image = image.resize((width, image.height), method, (left, 0, left + across, image.height))
+    image = image.resize((width, height), method, (0, top, width, top + down))
+    return _centred(image, size)
 
 
 def _centred(image: Image.Image, size: Size) -> Image.Image:
@@ -150,7 +158,7 @@ def as_frame(image: Image.Image, frame: Frame) -> Array:
     """The bytes of a camera that sees an RGB picture in the part that the model looks at."""
     size = frame.width, frame.height
     if image.size != size and frame.resize == "crop":
-        seen = contained(layout_of(frame.source).size, size)
+        seen = _contained(layout_of(frame.source).size, size)
         image = _centred(resized(image, seen, "crop"), size)
     return packed(
         resized(image, size, "crop" if frame.resize == "pad" else "stretch"), frame.pixels

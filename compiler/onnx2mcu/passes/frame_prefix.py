@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from onnx2mcu.data.images import ImageLayout, contained, layout_of
+from onnx2mcu.data.images import ImageLayout, fitting, layout_of
 from onnx2mcu.data.pixels import RGB565_MASKS, YUV_BITS, YUV_TO_RGB, YUV_ZEROS
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.ir import expr as ex
@@ -144,15 +144,8 @@ def _from_yuv(builder: Builder, x: Tensor, matrix: Array) -> Tensor:
 
 
 def _resized(builder: Builder, x: Tensor, frame: Frame, layout: ImageLayout) -> Tensor:
-    """Columns first, and rounded to bytes after each axis, as Pillow does it."""
-    have, size = (frame.width, frame.height), layout.size
-    spans: tuple[float, float] = have
-    if frame.resize == "pad":
-        size = contained(have, size)
-    elif frame.resize == "crop":
-        shape = layout.width / layout.height
-        is_wide = have[0] / have[1] >= shape
-        spans = (shape * have[1], have[1]) if is_wide else (have[0], have[0] / shape)
+    """Columns first, and rounded to bytes after each axis, as data/images.py does it."""
+    spans, size = fitting((frame.width, frame.height), layout.size, frame.resize)
     for axis, count, span in zip((_COLUMNS, _ROWS), size, spans, strict=True):
         indices, weights = _taps(x.shape[axis], span, count)
         if count != x.shape[axis] or indices.shape[1] > 1:
