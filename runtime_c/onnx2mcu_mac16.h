@@ -2,20 +2,17 @@
 #ifndef ONNX2MCU_MAC16_H
 #define ONNX2MCU_MAC16_H
 
-#include "onnx2mcu_math.h"
+#include "onnx2mcu_records.h"
 
 /* The assembly needs the windowed ABI. Older compilers have no macro for MAC16. */
 #ifndef O2M_MAC16
-#if defined(__XTENSA__) && !defined(__XTENSA_CALL0_ABI__) \
+#if defined(__XTENSA__) && !defined(__XTENSA_CALL0_ABI__) && !defined(O2M_NO_ASSEMBLY) \
     && (!defined(__XCHAL_HAVE_MAC16) || __XCHAL_HAVE_MAC16)
 #define O2M_MAC16 1
 #else
 #define O2M_MAC16 0
 #endif
 #endif
-
-typedef int16_t __attribute__((may_alias)) o2m_int16;
-typedef int32_t __attribute__((may_alias)) o2m_int32;
 
 /* Bytes 0, 2, 1 and 3 of a word as int16, each plus 128. */
 O2M_INLINE void o2m_widen_word(int16_t *to, const int8_t *from)

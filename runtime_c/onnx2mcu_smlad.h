@@ -4,7 +4,7 @@
 
 #include "onnx2mcu_math.h"
 
-#if defined(__ARM_FEATURE_DSP) && defined(__thumb2__) && defined(__ELF__)
+#if defined(__ARM_FEATURE_DSP) && defined(__thumb2__) && defined(__ELF__) && !defined(O2M_NO_ASSEMBLY)
 #define O2M_SMLAD 1
 #else
 #define O2M_SMLAD 0

@@ -36,10 +36,21 @@ class Remark(NamedTuple):
 
 
 @dataclass
-class _Repeated:
+class Block:
+    """Lines that run so many times."""
+
     times: float
     per_count: bool = False
-    body: list["Instruction | Remark | _Repeated"] = field(default_factory=list)
+    body: list["Instruction | Remark | Block"] = field(default_factory=list)
+
+    @property
+    def lines(self) -> Iterator[Instruction | Remark]:
+        for item in self.body:
+            yield from item.lines if isinstance(item, Block) else (item,)
+
+    @property
+    def code_bytes(self) -> int:
+        return sum(line.size for line in self.lines if isinstance(line, Instruction))
 
 
 class Counts(NamedTuple):
@@ -68,7 +79,7 @@ class Assembly:
 
     def __init__(self) -> None:
         self.roles: dict[str, str] = {}
-        self._open = [_Repeated(1)]
+        self._open = [Block(1)]
         self._labels = 0
         self._rates: dict[int, tuple[Counts, Counts]] = {}
 
@@ -109,25 +120,31 @@ class Assembly:
         self.directive(f"{label}:")
 
     @contextmanager
-    def repeated(self, times: float = 1, per_count: bool = False) -> Iterator[None]:
+    def repeated(self, times: float = 1, per_count: bool = False) -> Iterator[Block]:
         """Counts what is emitted inside so many times. The caller emits the loop's own branch.
 
         Below 1, the code is sometimes skipped. `per_count` is for the loop over the pixels or rows
         that a call is given: `times` is then for each of them.
         """
-        block = _Repeated(times, per_count)
+        block = Block(times, per_count)
         self._open[-1].body.append(block)
+        with self.back_in(block):
+            yield block
+
+    @contextmanager
+    def back_in(self, block: Block) -> Iterator[None]:
+        """Adds to the end of a block, as when a loop turns out to need something set up."""
         self._open.append(block)
         yield
         self._open.pop()
 
     @property
     def lines(self) -> list[Instruction | Remark]:
-        return list(_flatten(self._open[0]))
+        return list(self._open[0].lines)
 
     @property
     def code_bytes(self) -> int:
-        return sum(line.size for line in self.lines if isinstance(line, Instruction))
+        return self._open[0].code_bytes
 
     def work(self, chip: Target, count: float = 1) -> Work:
         """Of one call, with the call and the return, for `count` pixels or rows."""
@@ -143,11 +160,6 @@ class Assembly:
         return _Pipeline(load_delay, count).turn(self._open[0])
 
 
-def _flatten(block: _Repeated) -> Iterator[Instruction | Remark]:
-    for item in block.body:
-        yield from _flatten(item) if isinstance(item, _Repeated) else (item,)
-
-
 class _Pipeline:
     """Runs each loop twice: the second turn stands for all that follow the first."""
 
@@ -155,12 +167,12 @@ class _Pipeline:
         self.load_delay, self.count, self.now = load_delay, count, 0
         self.ready: dict[str, int] = {}
 
-    def turn(self, block: _Repeated) -> Counts:
+    def turn(self, block: Block) -> Counts:
         total = Counts()
         for item in block.body:
             if isinstance(item, Instruction):
                 total = total.plus(self._issue(item))
-            elif isinstance(item, _Repeated):
+            elif isinstance(item, Block):
                 times = item.times * (self.count if item.per_count else 1)
                 total = total.plus(self.turn(item), min(times, 1))
                 if times > 1:

@@ -13,6 +13,7 @@ from onnx2mcu.passes.fold_successors import fold_successors
 from onnx2mcu.passes.frame_prefix import with_frame, with_image_last
 from onnx2mcu.passes.fuse_elementwise import fuse_chains, fuse_clamped_sums, fuse_functions
 from onnx2mcu.passes.fuse_residuals import fuse_residuals
+from onnx2mcu.passes.pad_channels import pad_channels
 from onnx2mcu.passes.ports import with_channels_last, with_states
 from onnx2mcu.passes.prune_channels import prune_channels
 from onnx2mcu.passes.share import share
@@ -22,8 +23,8 @@ from onnx2mcu.passes.trim_kernels import trim_kernels
 from onnx2mcu.passes.trim_recurrences import trim_recurrences
 
 __all__ = [
-    "BoxHead", "finish", "prepare", "with_boxes", "with_channels_last", "with_frame",
-    "with_image_last", "with_states",
+    "BoxHead", "finish", "pad_channels", "prepare", "with_boxes", "with_channels_last",
+    "with_frame", "with_image_last", "with_states",
 ]  # fmt: skip
 
 # A fold looks at a Conv's neighbour, so no copy may stand between them. Rewritten nodes may turn

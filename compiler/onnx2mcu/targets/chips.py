@@ -63,6 +63,8 @@ class Target:
     cores: int = 1
     idf_version: str = "5.0"
     """The first ESP-IDF that can build for it."""
+    vector_bytes: int = 0
+    """Of a register of its vector unit, if a family uses one."""
 
     @property
     def psram(self) -> bool:
@@ -93,9 +95,10 @@ TARGETS = {
         Target("esp32s2", ("scalar",), "xtensa", _LX7_S2,
                Cache(8 * KIB, 14.25, 8.25),
                "esp32s2", 168 * KIB, mapped_flash=4 * _MIB - 64 * KIB, clock_mhz=240),
-        Target("esp32s3", ("mac16", "scalar"), "xtensa", _LX7_S3,
+        Target("esp32s3", ("esp32s3", "mac16", "scalar"), "xtensa", _LX7_S3,
                Cache(32 * KIB, 14.25, 3.9, preloads=True),
-               "esp32s3", 341_760, mapped_flash=32 * _MIB, clock_mhz=240, cores=2),
+               "esp32s3", 341_760, mapped_flash=32 * _MIB, clock_mhz=240, cores=2,
+               vector_bytes=16),
         Target("esp32c3", ("riscv", "scalar"), "rv32imc", _RV32,
                Cache(16 * KIB, 9.5),
                "esp32c3", 321_296, mapped_flash=8 * _MIB, clock_mhz=160),

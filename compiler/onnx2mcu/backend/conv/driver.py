@@ -136,8 +136,8 @@ def _kernel(walk: Walk) -> Kernel:
     )
 
 
-def _blockings(walk: Walk) -> Iterator[int]:
-    """Numbers of blocks that stay in the cache, each repeating fewer channels than the last."""
+def _blockings(walk: Walk) -> Iterator[Job]:
+    """The job in blocks that stay in the cache, each repeating fewer channels than the last."""
     job, cache = walk.job, walk.job.request.target.cache
     if cache is None or walk.stays_cached or walk.strips_in(job.rows).total() == 1:
         return
@@ -146,10 +146,10 @@ def _blockings(walk: Walk) -> Iterator[int]:
     fitting = max(int(_CACHE_SHARE * cache.size * records / walk.block_bytes), 1)
     fewest, least = math.ceil(records / fitting), math.inf
     for count in range(fewest, min(2 * fewest, records) + 1):
-        blocked = job.in_blocks(count)
+        blocked = job.in_blocks(count, packing.channels if packing.last == "padded" else 1)
         if (computed := blocked.blocks * packing.records(blocked.channels)) < least:
             least = computed
-            yield count
+            yield blocked
 
 
 def conv_kernels(request: Request, micros: Micros) -> Iterator[Kernel]:
@@ -160,6 +160,5 @@ def conv_kernels(request: Request, micros: Micros) -> Iterator[Kernel]:
     walks = [Walk(job, micro) for micro in micros(job)]
     yield from map(_kernel, walks)
     if walks:
-        for count in _blockings(min(walks, key=lambda walk: walk.work.instructions)):
-            blocked = job.in_blocks(count)
+        for blocked in _blockings(min(walks, key=lambda walk: walk.work.instructions)):
             yield from (_kernel(Walk(blocked, micro)) for micro in micros(blocked))

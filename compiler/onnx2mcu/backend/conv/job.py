@@ -40,8 +40,10 @@ class Job:
         assert len(groups) * len(span) == len(outputs) > 0
         return Job(conv, request, groups, span, len(span))
 
-    def in_blocks(self, count: int) -> "Job":
-        return replace(self, channels=math.ceil(len(self.span) / count))
+    def in_blocks(self, count: int, multiple: int = 1) -> "Job":
+        """Blocks have a `multiple` of channels if all together have, which keeps them aligned."""
+        unit = 1 if len(self.span) % multiple else multiple
+        return replace(self, channels=unit * math.ceil(len(self.span) / unit / count))
 
     @property
     def x(self) -> Tensor:

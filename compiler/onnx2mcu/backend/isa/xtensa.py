@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onnx2mcu.backend.assembly import Assembly
+from onnx2mcu.ir.types import INT32, limits
 
 STACK = "a1"
-"""The 16 bytes from here are the routine's own."""
+"""The `stack_bytes` from here are the routine's own."""
 
 
 class Xtensa(Assembly):
@@ -14,10 +15,11 @@ class Xtensa(Assembly):
 
     registers = tuple(f"a{number}" for number in range(2, 16))
     instruction_bytes = 3
+    stack_bytes = 16
 
     @contextmanager
     def function(self) -> Iterator[None]:
-        self.emit("entry", STACK, 48)
+        self.emit("entry", STACK, 32 + self.stack_bytes)
         yield
         self.emit("retw")
 
@@ -80,3 +82,24 @@ class Xtensa(Assembly):
             yield
             self.add(count, -1)
             self.emit("bnez", count, f"{start}b", taken=1)
+
+
+class Clamp:
+    """Keeps values within two bounds: by CLAMPS, or else with both in registers."""
+
+    def __init__(self, code: Xtensa, low: int, high: int) -> None:
+        self.code, self.bounds, bits = code, (low, high), high.bit_length()
+        is_signed_range = 7 <= bits <= 22 and self.bounds == (-1 << bits, ~(-1 << bits))
+        self._bits = bits if is_signed_range else 0
+        holds_bounds = not is_signed_range and self.bounds != limits(INT32)
+        self._registers = [code.take(role) for role in ("low", "high") if holds_bounds]
+
+    def prepare(self) -> None:
+        for register, bound in zip(self._registers, self.bounds, strict=False):
+            self.code.constant(register, bound)
+
+    def apply(self, value: str) -> None:
+        if self._bits:
+            self.code.emit("clamps", value, value, self._bits)
+        for mnemonic, bound in zip(("max", "min"), self._registers, strict=False):
+            self.code.emit(mnemonic, value, value, bound)

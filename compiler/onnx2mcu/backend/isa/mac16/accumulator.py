@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from onnx2mcu.backend.conv.epilogue import Epilogue, Form, Method, plan_epilogue
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.packer import Field, Packing
-from onnx2mcu.backend.isa.xtensa import Xtensa
-from onnx2mcu.ir.types import INT8, INT32, Array, DType, limits
+from onnx2mcu.backend.isa.xtensa import Clamp, Xtensa
+from onnx2mcu.ir.types import INT8, INT32, Array, DType
 
 HEADERS = ("onnx2mcu_mac16.h",)
 BYTE_GAIN = 8
@@ -66,16 +66,13 @@ class Mac16(Xtensa):
 
     def __init__(self, readout: Readout, *roles: str) -> None:
         super().__init__()
-        self.readout, bits = readout, readout.high.bit_length()
-        bounds = readout.low, readout.high
-        self._clamp_bits = bits if 7 <= bits <= 22 and bounds == (-1 << bits, ~(-1 << bits)) else 0
-        self._holds_bounds = not self._clamp_bits and bounds != limits(INT32)
+        self.readout = readout
         self.record, *self.own = map(self.take, ("record", *roles))
         self.bias = self.take("bias")
         self._top = self.take("bias_top") if readout.is_long else ""
         self._multiplier = self.take("multiplier") if readout.multiplies else ""
         self._addend = self.take("addend") if readout.multiplies else ""
-        self._bounds = [self.take(role) for role in ("low", "high") if self._holds_bounds]
+        self.clamp = Clamp(self, readout.low, readout.high)
 
     def load_next(self, register: str, pointer: str) -> None:
         self.emit("ldinc", register, pointer, loads=(register,))
@@ -87,11 +84,6 @@ class Mac16(Xtensa):
         kinds = "".join("d" if register[0] == "m" else "a" for register in (a, b))
         mnemonic = f"mula.{kinds}.{halves}{'.ldinc' * bool(then_load)}"
         self.emit(mnemonic, *then_load, a, b, loads=then_load[:1])
-
-    def load_bounds(self) -> None:
-        bounds = self.readout.low, self.readout.high
-        for register, bound in zip(self._bounds, bounds, strict=False):
-            self.constant(register, bound)
 
     def load_head(self, t: str) -> None:
         """The shift stays in SAR."""
@@ -128,8 +120,5 @@ class Mac16(Xtensa):
             self.emit("src", t, u, t)
         else:
             self.emit("sra", t, t)
-        if self._clamp_bits:
-            self.emit("clamps", t, t, self._clamp_bits)
-        for mnemonic, bound in zip(("max", "min"), self._bounds, strict=False):
-            self.emit(mnemonic, t, t, bound)
+        self.clamp.apply(t)
         self.emit(f"s{8 * readout.dtype.itemsize}i", t, out, offset)

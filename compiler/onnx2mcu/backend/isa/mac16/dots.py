@@ -79,7 +79,7 @@ def dots(
         code.constant(t, channels * size)
         code.emit("add", t, t, end)
         code.emit("s32i", t, STACK, _LAST)
-        code.load_bounds()
+        code.clamp.prepare()
         if widening != "none":
             code.add(row, -4)
         if widening == "scaled":
@@ -165,7 +165,7 @@ def dense(readout: Readout, cancels: bool, taps: int, offset: int, channels: int
         if cancels:
             _prepare_to_cancel(code, taps, length, offset)
         code.constant(left, channels)
-        code.load_bounds()
+        code.clamp.prepare()
         code.comment("Each channel. Its last load leaves `record` at the next one.")
         with code.count_down(left, channels):
             code.load_head(t)

@@ -113,7 +113,7 @@ def _plane(readout: Readout, planes: Planes, out_pitch: int) -> Mac16:
     width, line = planes.across.outputs, _unrolled(planes)
     with code.function():
         code.load_head(t)
-        code.load_bounds()
+        code.clamp.prepare()
         code.emit("addi", t, code.record, readout.head - 4)
         for word in range(math.ceil(min(len(planes.places(0)), _HELD_WEIGHTS) / 2)):
             code.load_next(f"m{word}", t)
