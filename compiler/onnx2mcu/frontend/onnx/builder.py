@@ -17,6 +17,9 @@ from onnx2mcu.ir.ops.moving import move_along
 from onnx2mcu.ir.traits import Effect, Kept, Shifted, Windowed
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT32, Array, DType, Quant, Shape
 
+LEAST_ROOM = 2
+"""Of a counted axis. One row could not be told from a broadcast, or from what Squeeze drops."""
+
 
 @dataclass(frozen=True)
 class Counted:

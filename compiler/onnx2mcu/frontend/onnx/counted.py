@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from onnx2mcu.errors import InputError, require
-from onnx2mcu.frontend.onnx.builder import Counted, OnnxBuilder
+from onnx2mcu.frontend.onnx.builder import LEAST_ROOM, Counted, OnnxBuilder
 from onnx2mcu.frontend.onnx.node import OnnxNode, TensorList, Value
 from onnx2mcu.frontend.onnx.protos import quoted
 from onnx2mcu.ir import expr as ex
@@ -19,8 +19,9 @@ from onnx2mcu.ir.builder import constant
 from onnx2mcu.ir.detections import count_port, zeroed_beyond
 from onnx2mcu.ir.graph import Node, Origin, Tensor
 from onnx2mcu.ir.model import Port, Rows
+from onnx2mcu.ir.ops.movement import with_size
 from onnx2mcu.ir.ops.moving import move_along
-from onnx2mcu.ir.traits import Kept, Shifted, Windowed
+from onnx2mcu.ir.traits import AxisMap, Kept, Windowed
 from onnx2mcu.ir.types import BOOL, FLOAT, INT32, INT64, Array
 
 _Lower = Callable[[OnnxNode], Sequence[Value | None]]
@@ -47,9 +48,10 @@ class CountedRows:
         if node.op == "Shape" and tensors[0] in self._counted:
             return [self._shape(node)]
         node, sized = self._with_known_shape(node)
+        node = self._with_first_rows_taken(node)
         start = len(self._builder.nodes)
         results = lower(node)
-        self._follow(self._builder.nodes[start:], self._rows_taken(node))
+        self._follow(self._builder.nodes[start:])
         require(not any(isinstance(x, TensorList) for x in results), _ACROSS_ROWS)
         made = [x for x in results if isinstance(x, Tensor)]
         if sized is not None and node.op != "Reshape":
@@ -99,39 +101,36 @@ class CountedRows:
             self._counted[x] = replace(counted, axis=axis % x.rank)
         return x
 
-    def _rows_taken(self, node: OnnxNode) -> bool:
-        """It is a Slice whose ends don't count from the back, where the room would mislead."""
-        if node.op != "Slice" or (counted := self._counted.get(node.input(0))) is None:
-            return False
-        starts, ends = node.moved_ints("starts", 1) or [], node.moved_ints("ends", 2) or []
+    def _with_first_rows_taken(self, node: OnnxNode) -> OnnxNode:
+        """What is left of a Slice, once its work along a counted axis is done."""
+        if node.op != "Slice" or (counted := self._counted.get(x := node.input(0))) is None:
+            return node
+        starts, ends = node.known_ints(1, "starts"), node.known_ints(2, "ends")
         axes = node.moved_ints("axes", 3) or range(len(starts))
-        for axis, start, end in zip(axes, starts, ends, strict=True):
-            is_counted = axis % node.input(0).rank == counted.axis
-            require(not is_counted or (start == 0 and end > 0), _ACROSS_ROWS)
-        return True
+        steps = node.moved_ints("steps", 4) or [1] * len(starts)
+        for at, (axis, start, end, step) in enumerate(zip(axes, starts, ends, steps, strict=False)):
+            if axis % x.rank == counted.axis:
+                require(start == 0 and end > 0 and step == 1, _ACROSS_ROWS)
+                x, ends[at] = self._first_rows(x, counted, end), x.shape[axis]
+        return replace(node, inputs=[x, node.inputs[1], constant(ends, INT64), *node.inputs[3:]])
 
-    def _follow(self, added: Sequence[Node], takes_rows: bool) -> None:
+    def _first_rows(self, x: Tensor, counted: Counted, most: int) -> Tensor:
+        if most >= counted.most:
+            return x
+        count = self._builder.map(lambda n: ex.call("min", n, most), counted.count)
+        count = self._cut_counts.setdefault((counted.count, most), count)
+        shape = with_size(x.shape, counted.axis, max(most, LEAST_ROOM))
+        rows = self._builder.add(ops.Slice((0,) * x.rank, (1,) * x.rank, shape), x)
+        self._counted[rows] = replace(counted, count=count, most=most)
+        return rows
+
+    def _follow(self, added: Sequence[Node]) -> None:
         for node in added:
             self._follow_shape(node)
-            found = [
-                self._after(node, position, takes_rows)
-                for position, x in enumerate(node.inputs)
-                if x in self._counted
-            ]
-            require(len(set(found)) <= 1, _ACROSS_ROWS)
+            pairs = zip(node.inputs, node.axis_maps, strict=True)
+            found = {_after(self._counted[x], axes) for x, axes in pairs if x in self._counted}
+            require(len(found) <= 1, _ACROSS_ROWS)
             self._counted.update({y: counted for y in node.outputs for counted in found})
-
-    def _after(self, node: Node, position: int, takes_rows: bool) -> Counted:
-        counted = self._counted[node.inputs[position]]
-        match node.axis_maps[position][counted.axis]:
-            case Kept(to) | Windowed(to, size=1, stride=1, before=0, after=0):
-                return replace(counted, axis=to)
-            case Shifted(to, start=0, step=1) if takes_rows and node.output.shape[to] > 1:
-                most = node.output.shape[to]
-                count = self._builder.map(lambda n: ex.call("min", n, most), counted.count)
-                count = self._cut_counts.setdefault((counted.count, most), count)
-                return replace(counted, count=count, most=most)
-        raise InputError(_ACROSS_ROWS)
 
     def _follow_shape(self, node: Node) -> None:
         known = [self._shapes[x] for x in node.inputs if x in self._shapes]
@@ -170,6 +169,13 @@ class CountedRows:
                 port = replace(port, shape=x.shape, rows=rows)
             finished.append((port, x))
         return finished + [(port, count) for count, port in counts.items()]
+
+
+def _after(counted: Counted, axes: AxisMap) -> Counted:
+    match axes[counted.axis]:
+        case Kept(to) | Windowed(to, size=1, stride=1, before=0, after=0):
+            return replace(counted, axis=to)
+    raise InputError(_ACROSS_ROWS)
 
 
 def _box_column(x: Tensor, axis: int) -> int | None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnx2mcu.errors import require
-from onnx2mcu.frontend.onnx.builder import Counted
+from onnx2mcu.frontend.onnx.builder import LEAST_ROOM, Counted
 from onnx2mcu.frontend.onnx.node import OnnxNode
 from onnx2mcu.frontend.onnx.registry import lowers
 from onnx2mcu.ir.detections import corners_of
@@ -42,7 +42,6 @@ def _non_max_suppression(node: OnnxNode) -> Tensor:
     rows, filled = builder.add_all(op, corners_of(builder, boxes) if is_centred else boxes, scores)
     if rows.data is not None:
         return builder.slice(rows, {0: range(int(np.asarray(filled.data)[0]))})
-    # An axis of one row could not be told from a broadcast, or from those that Squeeze drops.
-    rows = builder.pad(rows, (0, 0), (int(most == 1), 0))
+    rows = builder.pad(rows, (0, 0), (max(LEAST_ROOM - most, 0), 0))
     ledger.counted[rows] = Counted(0, filled, most, is_centred)
     return rows
