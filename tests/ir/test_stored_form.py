@@ -33,17 +33,19 @@ STORED = {
     "Gather": "axis",
     "Graph": "inputs nodes outputs",
     "Lift": "offset floor",
+    "History": "input output cursors cursor start",
     "MatMul": "dtype zero_points",
     "MaxPool": "window",
     "MeanPool": "window divisors rescale zero_point dtype",
-    "Model": "graph inputs outputs states notices ending",
+    "Model": "graph inputs outputs states notices ending streams",
     "Node": "op inputs outputs origin",
     "Normalize": "axes epsilon center",
-    "Origin": "name onnx_nodes",
+    "Origin": "name onnx_nodes positions",
     "Pad": "before after value",
     "Port": "name shape dtype quant channels_last frame rows is_count",
     "Quant": "scale zero_point axis",
     "Quantize": "quant dtype",
+    "Recall": "axis start step count cursor",
     "Reduce": "kind axes dtype",
     "Resample": "axis indices weights shift",
     "Rescale": "multiplier shift zero_point",
@@ -56,6 +58,7 @@ STORED = {
     "bias fixed",
     "State": "input output",
     "Suppress": "rows per_class overlap threshold",
+    "Stream": "input axis step length",
     "Tensor": "shape dtype data quant by_address",
     "TopK": "axis count largest",
     "Transpose": "perm",
@@ -78,11 +81,12 @@ def test_a_class_and_its_fields_can_be_renamed(monkeypatch):
     before = serial.to_arrays(classifier())
     monkeypatch.delitem(BY_TAG, "Origin")
 
-    @stored_as("Origin", "name onnx_nodes", name="title")
+    @stored_as("Origin", "name onnx_nodes positions", name="title")
     @dataclass(frozen=True)
     class Source:
         onnx_nodes: tuple
         title: str
+        positions: str = ""
 
     monkeypatch.setitem(BY_CLASS, Source, BY_CLASS.pop(Source))
     model = serial.from_arrays(before)

@@ -7,10 +7,11 @@ import pytest
 
 from onnx2mcu import passes
 from onnx2mcu.ir import ops
+from onnx2mcu.ir.builder import constant
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.tags import BY_CLASS
 from onnx2mcu.ir.traits import Channels, Effect, Kept
-from onnx2mcu.ir.types import FLOAT
+from onnx2mcu.ir.types import FLOAT, UINT32
 from onnx2mcu.lowering.forms import FORMS
 from quantize.quantizing import Net
 from support.random_graphs import float_graph, random_inputs
@@ -32,6 +33,9 @@ def examples():
     found_in(suppression(), 0, found)
     net = residual()
     found_in(passes.finish(net), 0, found)
+    ring = Net()
+    held, cursors = ring.floats(3, 2, 4), constant([2, 1], UINT32)
+    found_in(ring.graph(ring.add(ops.Recall(0, 1, 2, 3, 1), held, cursors)), 0, found)
     return found
 
 

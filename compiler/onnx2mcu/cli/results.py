@@ -38,6 +38,8 @@ def _figure(value: float | None, form: str) -> str:
 
 def _port(side: str, entry: TensorEntry) -> str:
     line = f"{side} '{printable(entry['name'])}': {entry['dtype']} {_shape(entry['shape'])}"
+    if stream := entry.get("stream"):
+        line += f", the newest of {stream['window']} along axis {stream['axis']}"
     if isinstance(entry["scale"], list):
         return f"{line}, a scale for each index of axis {entry['axis']}"
     if entry["scale"] == 1 and entry["zero_point"] == 0:
@@ -48,10 +50,22 @@ def _port(side: str, entry: TensorEntry) -> str:
 
 def show_compile(manifest: Manifest, folder: Path) -> None:
     table(
-        [">#", "Layer", "Op", "Shape", "Type", ">Exponent", ">MACs", ">SQNR dB", ">Clipped"],
+        [
+            ">#",
+            "Layer",
+            "Op",
+            "Computes",
+            "Shape",
+            "Type",
+            ">Exponent",
+            ">MACs",
+            ">SQNR dB",
+            ">Clipped",
+        ],
         [
             [
-                *(str(layer["index"]), layer["name"], layer["op"], _shape(layer["shape"])),
+                *(str(layer["index"]), layer["name"], layer["op"]),
+                *(layer.get("positions", ""), _shape(layer["shape"])),
                 *(layer["dtype"], exponent_text(layer), _count(layer["macs"])),
                 *(_figure(layer["sqnr"], ".1f"), _figure(layer["clipped"], ".2%")),
             ]

@@ -23,6 +23,8 @@ class TensorEntry(TypedDict):
     exponent: int | None
     axis: NotRequired[int]
     channels_last: bool
+    stream: NotRequired[dict[str, int]]
+    """Of a streamed input: its axis, step and window."""
     offset: int
     """For a frame, of the place that holds its address."""
     bytes: int
@@ -61,6 +63,8 @@ class LayerEntry(TypedDict):
     """Where each output lies in the arena at that hook; null for one that is streamed."""
     sqnr: float | None
     clipped: float | None
+    positions: NotRequired[str]
+    """With --stream, what each call computes: new, edge, new+edge, whole or history."""
 
 
 class BufferEntry(TypedDict):
@@ -85,7 +89,9 @@ class Record(TypedDict):
     options: dict[str, Any]
     """Every field of Options. `calibration` is the number of samples and their hash."""
     columns: list[str]
-    """The calibration table's name for each input value, if it had a header."""
+    """The calibration table's name for each input value, or a log's for each channel."""
+    sample_rate: NotRequired[int]
+    """In Hz, if the calibration samples were sound files."""
     ranges: dict[str, list[float]]
     """Each input's least and greatest value in calibration, rounded outwards."""
 

@@ -34,6 +34,8 @@ def seeded_samples(model: Model) -> Samples:
     stored = [model.graph.inputs[index].dtype for index in model.public_inputs]
     size = sum(math.prod(port.shape) * port.dtype.itemsize for port in ports)
     count = max(_FEWEST, min(len(_LOUDNESS), _MOST_BYTES // max(1, size)))
+    # A stream's rings must fill and wrap.
+    count += max((stream.calls_per_window for stream in model.streams), default=0)
     options = list(map(_choices, ports))
 
     def made(chosen: Sequence[_Choice]) -> Samples:
@@ -68,14 +70,15 @@ def _choices(port: Port) -> list[_Choice]:
 
 
 def _value(port: Port, stored: DType, choice: _Choice, sample: int, position: int) -> Array:
+    loudness = _LOUDNESS[sample % len(_LOUDNESS)]
     if choice is not None:
         least, most = choice
         if port.dtype.kind in "iu":  # A few small numbers too: categories have those.
-            most = least + math.ceil((most - least) * _LOUDNESS[sample])
+            most = least + math.ceil((most - least) * loudness)
         return noise(port, (least, most), sample, position)
     lowest, highest, rest = _format(port, stored)
     # A quieter sample draws in toward the value that stands for zero.
-    ends = [rest + (end - rest) * _LOUDNESS[sample] for end in (lowest, highest)]
+    ends = [rest + (end - rest) * loudness for end in (lowest, highest)]
     if port.dtype.kind != "f":
         ends = [np.rint(end) for end in ends]
     value = noise(port, (ends[0], ends[1]), sample, position)

@@ -3,13 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
 from onnx2mcu.ir.expr import Expr
 from onnx2mcu.ir.tags import BY_CLASS, stored_as
-from onnx2mcu.ir.traits import AxisMap, Channels, Effect, Relocation, RowWork
+from onnx2mcu.ir.traits import AxisMap, Channels, Cut, Effect, Relocation, RowWork
 from onnx2mcu.ir.types import Array, DType, Quant, Shape, Type
 
 Input = TypeVar("Input")
@@ -110,6 +110,11 @@ class Op(ABC):
     def macs(self, *inputs: Type) -> int:
         return 0
 
+    def for_positions(self, cut: Cut) -> "Op | None":
+        """The same work for only some positions along an axis. None if it cannot."""
+        in_place = Relocation({axis: (axis,) for axis in range(len(cut.shape))}, cut.shape)
+        return self.on_axes(in_place) if cut.is_kept else None
+
     @property
     def has_weights(self) -> bool:
         """It holds learned weights that a quantizer rounds."""
@@ -150,16 +155,18 @@ class Op(ABC):
         return type(self).__name__
 
 
-@stored_as("Origin", "name onnx_nodes")
+@stored_as("Origin", "name onnx_nodes positions")
 @dataclass(frozen=True)
 class Origin:
     """Where a node came from: its name in tables and the ONNX nodes that it computes."""
 
     name: str
     onnx_nodes: tuple[str, ...] = ()
+    positions: str = ""
+    """In a stream, what each call computes: new, edge, new+edge or whole. A copy is history."""
 
     def merged(self, other: "Origin") -> "Origin":
-        return Origin(self.name, tuple(dict.fromkeys(self.onnx_nodes + other.onnx_nodes)))
+        return replace(self, onnx_nodes=tuple(dict.fromkeys(self.onnx_nodes + other.onnx_nodes)))
 
 
 @stored_as("Node", "op inputs outputs origin")

@@ -1,7 +1,7 @@
 """A graph together with how the outside sees it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -81,7 +81,34 @@ class State:
     output: int
 
 
-@stored_as("Model", "graph inputs outputs states notices ending")
+@stored_as("History", "input output cursors cursor start")
+@dataclass(frozen=True, eq=False)
+class History(State):
+    """A ring: its input is [slots, *chunk], and its output is the chunk that takes one slot."""
+
+    cursors: int
+    cursor: int
+    """That element of the output `cursors` names the slot."""
+    start: Array
+    """What a reset puts into every slot."""
+
+
+@stored_as("Stream", "input axis step length")
+@dataclass(frozen=True)
+class Stream:
+    """An input of which each call takes `step` new positions, of a window of `length`."""
+
+    input: int
+    axis: int
+    step: int
+    length: int
+
+    @property
+    def calls_per_window(self) -> int:
+        return -(-self.length // self.step)
+
+
+@stored_as("Model", "graph inputs outputs states notices ending streams")
 @dataclass(frozen=True, eq=False)
 class Model:
     """Ports pair with the graph's inputs and outputs by position, the states' among them."""
@@ -94,6 +121,7 @@ class Model:
     """What the user should know about how the model was taken."""
     ending: Graph | None = None
     """What was added behind the ONNX graph's outputs, as it was before any pass."""
+    streams: tuple[Stream, ...] = ()
 
     @property
     def public_inputs(self) -> list[int]:
@@ -106,9 +134,38 @@ class Model:
         kept = {state.output for state in self.states}
         return [index for index in range(len(self.outputs)) if index not in kept]
 
+    @property
+    def sample_ports(self) -> list[Port]:
+        """The public inputs as samples hold them: a stream's are whole windows."""
+        ports = {index: self.inputs[index] for index in self.public_inputs}
+        for stream in self.streams:
+            shape = list(ports[stream.input].shape)
+            shape[stream.axis] = stream.length
+            ports[stream.input] = replace(ports[stream.input], shape=tuple(shape))
+        return list(ports.values())
+
+    @property
+    def own_states(self) -> list[State]:
+        """Those of the original model, without the rings of a stream and their cursors."""
+        cursors = {state.cursors for state in self.states if isinstance(state, History)}
+        return [s for s in self.states if not isinstance(s, History) and s.output not in cursors]
+
     def start_of(self, state: State) -> Array:
-        """0.0, as the arena holds it."""
-        port, tensor = self.inputs[state.input], self.graph.inputs[state.input]
+        if isinstance(state, History):
+            return np.broadcast_to(state.start, self.graph.inputs[state.input].shape)
+        return self.zeros_of(state.input)
+
+    def next_of(self, state: State, held: Array, outputs: Sequence[Array]) -> Array:
+        """What a call with those outputs leaves of a state."""
+        if not isinstance(state, History):
+            return outputs[state.output]
+        ring = held.copy()
+        ring[outputs[state.cursors][state.cursor]] = outputs[state.output]
+        return ring
+
+    def zeros_of(self, index: int) -> Array:
+        """0.0 for an input, as the arena holds it."""
+        port, tensor = self.inputs[index], self.graph.inputs[index]
         zeros = np.zeros(port.shape, np.float32)
         if port.quant is None:
             return zeros.astype(tensor.dtype)

@@ -50,7 +50,7 @@ def invoke_model(
     for stored in calls:
         held.update(zip(model.public_inputs, stored, strict=True))
         outputs = run_graph(model.graph, [held[index] for index in sorted(held)], observe)
-        held.update({state.input: outputs[state.output] for state in model.states})
+        held.update({s.input: model.next_of(s, held[s.input], outputs) for s in model.states})
         yield [outputs[index] for index in model.public_outputs]
 
 

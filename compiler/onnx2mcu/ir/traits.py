@@ -169,6 +169,19 @@ class Relocation:
         return tuple(given.get(axis, elsewhere) for axis in range(len(self.shape)))
 
 
+@dataclass(frozen=True)
+class Cut:
+    """Some positions along one axis of the output, with the inputs cut to just what they read."""
+
+    positions: range
+    window: Windowed
+    """How they read what is left of the first input. Its `to` is the output's axis."""
+    shape: Shape
+    """Of the new output."""
+    is_kept: bool
+    """The operator only repeats itself along that axis."""
+
+
 @dataclass(frozen=True, eq=False)
 class Channels:
     """The old channel that each new one stands for, in order. Some may be left out, or repeated.

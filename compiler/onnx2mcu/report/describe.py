@@ -47,7 +47,10 @@ def _tensor(port: Port, tensor: Tensor, plan: Plan) -> TensorEntry:
 
 
 def inputs(model: Model, plan: Plan) -> list[TensorEntry]:
-    return [_tensor(model.inputs[i], plan.graph.inputs[i], plan) for i in model.public_inputs]
+    entries = {i: _tensor(model.inputs[i], plan.graph.inputs[i], plan) for i in model.public_inputs}
+    for s in model.streams:
+        entries[s.input]["stream"] = {"axis": s.axis, "step": s.step, "window": s.length}
+    return list(entries.values())
 
 
 def outputs(model: Model, plan: Plan) -> list[TensorEntry]:
@@ -121,6 +124,8 @@ def layers(
                     clipped=_finite(measured.clipped) if measured else None,
                 )
             )
+            if node.origin.positions:
+                entries[-1]["positions"] = node.origin.positions
     return entries
 
 

@@ -139,6 +139,14 @@ class Scorer:
             self._do_without_oracle(error)
         self._count += 1
 
+    def pass_by(self, sample: Sequence[Array]) -> None:
+        """A call that brings only part of a window."""
+        try:
+            if self._oracle is not None:
+                self._oracle.pass_by(sample)
+        except OracleUnavailable as error:
+            self._do_without_oracle(error)
+
     def accuracy(self) -> Accuracy:
         tallies = self._compared
         pooled = [tally for tally in tallies if not is_label(tally.port)] or tallies

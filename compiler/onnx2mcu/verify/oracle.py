@@ -22,7 +22,7 @@ class OracleUnavailable(Exception):
 
 
 class Oracle:
-    """Keeps its own states from call to call, as the C does."""
+    """Keeps its own states and a stream's window from call to call, as the C does."""
 
     def __init__(self, folder: Folder) -> None:
         self._model = model = folder.model
@@ -32,20 +32,36 @@ class Oracle:
             self._session = _session(folder.onnx)
         self._feeds = {
             port.name: _to_onnx_order(_start(port), port)
-            for port in (model.inputs[state.input] for state in model.states)
+            for port in (model.inputs[state.input] for state in model.own_states)
         }
+        self._windows = dict(zip(model.public_inputs, map(_start, model.sample_ports), strict=True))
+
+    def pass_by(self, sample: Sequence[Array]) -> None:
+        """A call whose outputs nobody wants."""
+        if self._model.own_states:
+            self(sample)
+        else:
+            self._slide(sample)
+
+    def _slide(self, sample: Sequence[Array]) -> None:
+        given = dict(zip(self._model.public_inputs, sample, strict=True))
+        for stream in self._model.streams:
+            joined = np.concatenate([self._windows[stream.input], given[stream.input]], stream.axis)
+            given[stream.input] = np.split(joined, [stream.step], stream.axis)[1]
+        self._windows = given
 
     def __call__(self, sample: Sequence[Array]) -> list[Array]:
         """The public outputs, with their axes in the ports' order. Counted rows may be more."""
         model = self._model
-        for index, value in zip(model.public_inputs, sample, strict=True):
+        self._slide(sample)
+        for index, value in self._windows.items():
             self._feeds[model.inputs[index].name] = _to_onnx_order(value, model.inputs[index])
         try:
             outputs = list(map(_as_array, self._session.run(None, self._feeds)))
         except Exception as error:
             raise OracleUnavailable(f"cannot run the model ({printable(str(error))})") from error
         outputs = _as_the_model_ends(model, outputs)
-        for state in model.states:
+        for state in model.own_states:
             name = model.inputs[state.input].name
             self._feeds[name] = outputs[state.output].reshape(self._feeds[name].shape)
         return [

@@ -61,8 +61,8 @@ class RangeCheck:
         ranges = manifest["record"]["ranges"] if "record" in manifest else {}
         self._count = 0
         self._watches = [
-            _Watch(model.inputs[i], model.graph.inputs[i].dtype, ranges.get(model.inputs[i].name))
-            for i in model.public_inputs
+            _Watch(port, model.graph.inputs[index].dtype, ranges.get(port.name))
+            for index, port in zip(model.public_inputs, model.sample_ports, strict=True)
         ]
 
     def add(self, sample: Sequence[Array]) -> None:

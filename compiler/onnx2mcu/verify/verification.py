@@ -13,6 +13,7 @@ from onnx2mcu.progress import Progress, silent
 from onnx2mcu.targets import target_named
 from onnx2mcu.verify.accuracy import Accuracy, Scorer, is_quantized
 from onnx2mcu.verify.checker import Checker, Differs
+from onnx2mcu.verify.chunks import Chunks
 from onnx2mcu.verify.classes import truth_of
 from onnx2mcu.verify.cores import Core
 from onnx2mcu.verify.harness import core_type, open_harness
@@ -84,7 +85,8 @@ def verify_with(
     expected: Expected = _AS_RECORDED,
 ) -> Verification:
     samples = folder.samples if dataset is None else _public_samples(folder, dataset)
-    checker = Checker(folder, runner, samples)
+    calls = Chunks(samples, () if dataset is None else folder.model.streams, folder.model)
+    checker = Checker(folder, runner, calls)
     recorded = folder.manifest.get("classes", ())
     truth, label_notices = truth_of(folder.model, dataset, recorded, expected.classes)
     scorer, ranges = Scorer(folder, truth), RangeCheck(folder)
@@ -92,15 +94,18 @@ def verify_with(
     progress(task, done, len(samples))
     try:
         with closing(checker.outputs()) as checked:
-            for outputs in checked:
-                scorer.add(samples[done], outputs)
+            for call, outputs in enumerate(checked, 1):
+                if call % calls.per_sample:
+                    scorer.pass_by(calls[call - 1])
+                    continue
+                scorer.add(calls[call - 1], outputs)
                 if dataset is not None:
                     ranges.add(samples[done])
                 done += 1
                 progress(task, done, len(samples))
         difference = scorer.fault()
     except Differs as differs:
-        difference = differs.difference
+        difference = calls.in_samples(differs.difference)
     accuracy = scorer.accuracy()
     # Made-up inputs say nothing of what quantization costs on real ones.
     made_up, min_sqnr = dataset is None, expected.min_sqnr
@@ -142,7 +147,7 @@ _SEEDED = ("The samples are seeded noise. Give --data to measure accuracy.",)
 
 
 def _public_samples(folder: Folder, dataset: Dataset) -> Samples:
-    wanted = [folder.model.inputs[index] for index in folder.model.public_inputs]
+    wanted = folder.model.sample_ports
     require(
         [(p.name, p.shape, p.dtype) for p in wanted]
         == [(p.name, p.shape, p.dtype) for p in dataset.ports],

@@ -5,6 +5,7 @@ from typing import Any
 
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.plain import elementwise, movement, reduction, windowed
+from onnx2mcu.backend.plain.history import recall
 from onnx2mcu.backend.plain.recurrence import scan
 from onnx2mcu.backend.plain.spectrum import spectrum
 from onnx2mcu.backend.plain.suppression import suppress
@@ -29,6 +30,7 @@ _KERNELS: Mapping[type[Op], Callable[[Any, Request], Kernel]] = {
     ops.Normalize: reduction.normalize,
     ops.Pad: movement.pad,
     ops.Quantize: elementwise.quantize,
+    ops.Recall: recall,
     ops.Reduce: reduction.reduce,
     ops.Resample: movement.resample,
     ops.Slice: movement.slice_,

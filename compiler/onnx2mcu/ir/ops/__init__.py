@@ -17,6 +17,7 @@ from onnx2mcu.ir.ops.movement import (
 from onnx2mcu.ir.ops.normalization import Normalize, Softmax
 from onnx2mcu.ir.ops.pool import MaxPool, MeanPool
 from onnx2mcu.ir.ops.ranking import ArgReduce, TopK
+from onnx2mcu.ir.ops.recall import Recall
 from onnx2mcu.ir.ops.reduction import CumSum, Reduce
 from onnx2mcu.ir.ops.resample import Resample
 from onnx2mcu.ir.ops.scan import Scan
@@ -27,6 +28,6 @@ from onnx2mcu.ir.ops.window import Window
 __all__ = [
     "ArgReduce", "Concat", "Conv", "Conversion", "CumSum", "Dequantize", "Elementwise", "Expand",
     "FusedConv", "Gather", "MatMul", "MaxPool", "MeanPool", "Normalize", "Pad", "Quantize",
-    "Rearrangement", "Reduce", "Resample", "Reshape", "Scan", "Slice", "Softmax", "Spectrum",
-    "Suppress", "TopK", "Transpose", "Window",
+    "Rearrangement", "Recall", "Reduce", "Resample", "Reshape", "Scan", "Slice", "Softmax",
+    "Spectrum", "Suppress", "TopK", "Transpose", "Window",
 ]  # fmt: skip

@@ -14,6 +14,7 @@ from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.traits import (
     AxisMap,
     Channels,
+    Cut,
     Effect,
     Kept,
     Mixed,
@@ -163,6 +164,9 @@ class Conv(Op):
 
     def on_axes(self, moved: Relocation) -> Op | None:
         return None
+
+    def for_positions(self, cut: Cut) -> "Conv":
+        return replace(self, window=self.window.for_positions(cut))
 
     def for_channels(self, chosen: Channels) -> Op | None:
         depth, group_size = self.weights.shape[3], len(self.weights) // self.groups

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx2mcu.ir.expr import Expr, evaluate
 from onnx2mcu.ir.graph import Op, Tensor
@@ -13,6 +13,7 @@ from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.traits import (
     AxisMap,
     Channels,
+    Cut,
     Effect,
     Relocation,
     RowWork,
@@ -63,6 +64,9 @@ class FusedConv(Op):
 
     def on_axes(self, moved: Relocation) -> Op | None:
         return None
+
+    def for_positions(self, cut: Cut) -> Op | None:
+        return replace(self, conv=self.conv.for_positions(cut))
 
     def for_channels(self, chosen: Channels) -> Op | None:
         return None

@@ -12,6 +12,7 @@ from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.traits import (
     AxisMap,
     Channels,
+    Cut,
     Effect,
     Kept,
     Mixed,
@@ -80,6 +81,9 @@ class MatMul(Op):
 
     def on_axes(self, moved: Relocation) -> Op | None:
         return None
+
+    def for_positions(self, cut: Cut) -> Op | None:
+        return self
 
     def for_channels(self, chosen: Channels) -> Op | None:
         return None

@@ -15,6 +15,7 @@ from onnx2mcu.ir.traits import (
     Axis,
     AxisMap,
     Channels,
+    Cut,
     Kept,
     Mixed,
     Picked,
@@ -73,6 +74,9 @@ class Reshape(Moving):
     def for_channels(self, chosen: Channels) -> Op | None:
         return Reshape(chosen.shape)
 
+    def for_positions(self, cut: Cut) -> Op | None:
+        return Reshape(cut.shape) if cut.window.stride == cut.window.size else None
+
     def gradient(self, index: int, xs: Sequence[Array], y: Array, gradient: Array) -> Array:
         return gradient.reshape(xs[0].shape)
 
@@ -103,6 +107,9 @@ class Transpose(Moving):
         return None
 
     def for_channels(self, chosen: Channels) -> Op | None:
+        return self
+
+    def for_positions(self, cut: Cut) -> Op | None:
         return self
 
 
@@ -152,6 +159,10 @@ class Slice(Moving):
             return None
         start = int(np.searchsorted(chosen.inputs[0], self.starts[-1]))
         return Slice((*self.starts[:-1], start), self.steps, chosen.shape)
+
+    def for_positions(self, cut: Cut) -> Op | None:
+        axis = cut.window.to
+        return Slice(with_size(self.starts, axis, 0), with_size(self.steps, axis, 1), cut.shape)
 
 
 @stored_as("Expand", "shape")
@@ -212,6 +223,9 @@ class Concat(Moving):
     def on_axes(self, moved: Relocation) -> Op | None:
         return Concat(moved.one(self.axis))
 
+    def for_positions(self, cut: Cut) -> Op | None:
+        return self
+
     def for_channels(self, chosen: Channels) -> Op | None:
         return self
 
@@ -248,6 +262,12 @@ class Pad(Moving):
 
     def for_channels(self, chosen: Channels) -> Op | None:
         return None if self.before[-1] or self.after[-1] else self
+
+    def for_positions(self, cut: Cut) -> Op | None:
+        axis, before, after = cut.window.to, cut.window.before, cut.window.after
+        return Pad(
+            with_size(self.before, axis, before), with_size(self.after, axis, after), self.value
+        )
 
     @property
     def fills(self) -> tuple[float, ...]:
@@ -296,6 +316,9 @@ class Gather(Moving):
 
     def on_axes(self, moved: Relocation) -> Op | None:
         return Gather(moved.one(self.axis))
+
+    def for_positions(self, cut: Cut) -> Op | None:
+        return self
 
     def for_channels(self, chosen: Channels) -> Op | None:
         return None

@@ -1,7 +1,7 @@
 """Pooling, channels last."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.graph import Op, Tensor
 from onnx2mcu.ir.ops.window import Window, merged
 from onnx2mcu.ir.tags import stored_as
-from onnx2mcu.ir.traits import AxisMap, Channels, Effect, Kept, Relocation, RowWork
+from onnx2mcu.ir.traits import AxisMap, Channels, Cut, Effect, Kept, Relocation, RowWork
 from onnx2mcu.ir.types import FLOAT, INT64, Array, DType, Type, limits
 
 
@@ -27,6 +27,9 @@ class Pool(Op):
 
     def on_axes(self, moved: Relocation) -> Op | None:
         return None
+
+    def for_positions(self, cut: Cut) -> Op | None:
+        return replace(self, window=self.window.for_positions(cut))
 
     def for_channels(self, chosen: Channels) -> Op | None:
         return self
@@ -94,6 +97,17 @@ class MeanPool(Pool):
         sums = self.window.taps(x.astype(INT64) - self.zero_point, 0).sum(axis=(3, 4))
         means = np.moveaxis(self.rescale.apply(np.moveaxis(sums, 3, 1)), 1, 3)
         return [np.clip(means, *limits(self.dtype)).astype(self.dtype)]
+
+    def for_positions(self, cut: Cut) -> Op | None:
+        def part(values: Array) -> Array:
+            axis = cut.window.to
+            return values.take(cut.positions, axis - 1) if axis in (1, 2) else values
+
+        rescale = self.rescale and replace(
+            self.rescale, multiplier=part(self.rescale.multiplier), shift=part(self.rescale.shift)
+        )
+        window = self.window.for_positions(cut)
+        return replace(self, window=window, divisors=part(self.divisors), rescale=rescale)
 
     @property
     def effect(self) -> Effect:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnx2mcu.ir.fixed_spectrum import FixedSpectrum
 from onnx2mcu.ir.graph import Op, Tensor
 from onnx2mcu.ir.ops.window import Window, merged
 from onnx2mcu.ir.tags import stored_as
-from onnx2mcu.ir.traits import AxisMap, Channels, Effect, Mixed, Relocation, RowWork
+from onnx2mcu.ir.traits import AxisMap, Channels, Cut, Effect, Mixed, Relocation, RowWork
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, INT64, Array, Type
 
 PARTS, MAGNITUDE, POWER = 0, 1, 2
@@ -185,6 +185,9 @@ class Spectrum(Op):
 
     def on_axes(self, moved: Relocation) -> Op | None:
         return None
+
+    def for_positions(self, cut: Cut) -> Op | None:
+        return replace(self, window=self.window.for_positions(cut))
 
     def for_channels(self, chosen: Channels) -> Op | None:
         return None

@@ -11,6 +11,7 @@ from onnx2mcu.ir.tags import stored_as
 from onnx2mcu.ir.traits import (
     Axis,
     AxisMap,
+    Cut,
     Kept,
     Windowed,
 )
@@ -80,6 +81,12 @@ class Window:
             (rows.before, columns.before),
             (rows.after, columns.after),
         )
+
+    def for_positions(self, cut: Cut) -> "Window":
+        sides = self.axis_map(Kept(3))
+        rows, columns = (cut.window if axis == cut.window.to else sides[axis] for axis in (1, 2))
+        assert isinstance(rows, Windowed) and isinstance(columns, Windowed)
+        return Window.of(rows, columns)
 
     def axis_map(self, channels: Axis) -> AxisMap:
         sides = zip(
