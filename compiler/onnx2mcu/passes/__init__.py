@@ -15,6 +15,7 @@ from onnx2mcu.passes.fuse_elementwise import fuse_chains, fuse_clamped_sums, fus
 from onnx2mcu.passes.fuse_residuals import fuse_residuals
 from onnx2mcu.passes.pad_channels import pad_channels
 from onnx2mcu.passes.ports import with_channels_last, with_states
+from onnx2mcu.passes.positions import check_steps, for_each_call, streams_of
 from onnx2mcu.passes.prune_channels import prune_channels
 from onnx2mcu.passes.share import share
 from onnx2mcu.passes.simplify import simplify
@@ -23,8 +24,18 @@ from onnx2mcu.passes.trim_kernels import trim_kernels
 from onnx2mcu.passes.trim_recurrences import trim_recurrences
 
 __all__ = [
-    "BoxHead", "finish", "pad_channels", "prepare", "with_boxes", "with_channels_last",
-    "with_frame", "with_image_last", "with_states",
+    "BoxHead",
+    "check_steps",
+    "finish",
+    "for_each_call",
+    "pad_channels",
+    "prepare",
+    "streams_of",
+    "with_boxes",
+    "with_channels_last",
+    "with_frame",
+    "with_image_last",
+    "with_states",
 ]  # fmt: skip
 
 # A fold looks at a Conv's neighbour, so no copy may stand between them. Rewritten nodes may turn
