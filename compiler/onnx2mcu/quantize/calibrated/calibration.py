@@ -21,6 +21,7 @@ from onnx2mcu.quantize.calibrated.sensitivity import Sensitivity
 from onnx2mcu.quantize.calibrated.states import Limits, limited
 from onnx2mcu.quantize.calibrated.tailoring import far_from_zero, output_axes, shiftable
 from onnx2mcu.quantize.calibrated.ties import Ties, tie_gains
+from onnx2mcu.quantize.calibrated.waveforms import pcm_step, signals
 from onnx2mcu.quantize.calibrated.workload import batches, stacked
 from onnx2mcu.quantize.stacks import all_nodes, run_stacks
 
@@ -79,6 +80,23 @@ class Calibration:
         """The sensitivity of each cell of each group's sources."""
         return {x: self.sensitivity.by_cell(x, self.ties.numbers[x].shape) for x in self.surveys[0]}
 
+    @cached_property
+    def signals(self) -> set[Tensor]:
+        """They are int16 in every mode."""
+        return signals(self.model.graph) | self.pcm_steps.keys()
+
+    @cached_property
+    def pcm_steps(self) -> Mapping[Tensor, float]:
+        """For the inputs that take PCM unchanged. Where samples lack room, only true PCM does."""
+        graph, steps = self.model.graph, {}
+        assumed = signals(graph) if self.policy.headroom == 1 else set()
+        for index in self.model.public_inputs:
+            if (x := graph.inputs[index]) in self.extremes and x.size:
+                peak = max(map(abs, self.extremes[x].span))
+                if step := pcm_step(self.kept[index], peak, x in assumed):
+                    steps[x] = step
+        return steps
+
     def without(self, fold: int) -> "Calibration":
         kept = [np.delete(stack, self.evidence.folds[fold], 0) for stack in self.kept]
         return replace(self, kept=kept, surveys=[*self.surveys[:fold], *self.surveys[fold + 1 :]])
@@ -111,7 +129,7 @@ class Calibration:
     def _shiftable(self) -> Array:
         # A state starts at zero, and pixels keep their own levels.
         pinned = [x for x, group in self.groups.items() if group.is_recurrent or x in self.grids]
-        return shiftable(self.model.graph, self.ties, pinned)
+        return shiftable(self.model.graph, self.ties, [*pinned, *self.pcm_steps])
 
     @cached_property
     def _far(self) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import constant
-from onnx2mcu.ir.graph import Node
+from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.types import FLOAT, Array
 from onnx2mcu.quantize.calibrated.algebra import as_line, variables
 from onnx2mcu.quantize.calibrated.layers import equalized_conv
@@ -44,9 +44,17 @@ def _wrapped(node: Node, formula: ex.Expr, scales: Scales) -> Node:
     return replace(node, op=ops.Elementwise(result), inputs=tuple(inputs))
 
 
+def _spectrum(op: ops.Spectrum, output: Tensor, scales: Scales) -> ops.Spectrum:
+    gain, offset = scales.gain(output).ravel(), scales.offset(output).ravel()
+    bias = None if op.bias is None else (op.bias - offset) / gain
+    return replace(op, gains=op.gains / gain, bias=bias)
+
+
 def equalized(node: Node, scales: Scales, ties: Ties) -> Node:
     if isinstance(node.op, ops.Conv) and node.op.rescale is None:
         return replace(node, op=equalized_conv(node, scales))
+    if isinstance(node.op, ops.Spectrum):
+        return replace(node, op=_spectrum(node.op, node.output, scales))
     if node.op.formula is None or node not in ties.absorbing:
         return node
     if line := as_line(node):

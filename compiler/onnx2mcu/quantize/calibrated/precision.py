@@ -66,7 +66,8 @@ class Planner:
             and node not in known.policy.floats
         ]
         self._work = graph.macs + _WORK_PER_ELEMENT * elements(graph)
-        self._dictated = self._from_pins(pins)
+        self._dictated: dict[Group | Node, bool] = {known.groups[x]: True for x in known.signals}
+        self._dictated.update(self._from_pins(pins))
         self._dictated.update(
             {x: True for x in known.distinct_groups if x.is_recurrent or not known.is_rounded(x)}
         )

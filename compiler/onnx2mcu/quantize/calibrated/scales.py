@@ -163,7 +163,7 @@ class Scales:
     def noise(self, group: Group) -> float:
         """The estimated share of the outputs' power that rounding this group adds."""
         demand, known = self._demands[group], self._known
-        if any(x in known.grids for x in group.sources):
+        if any(x in known.grids for x in group.sources) or self._pcm_step(group):
             return 0.0
         steps = self._gains[demand.numbers] * self._formats[group].quant.scale
         return float(demand.importance @ steps**2 / 12)
@@ -213,13 +213,16 @@ class Scales:
     def _is_strict(self, group: Group) -> bool:
         """Its real steps are dictated, so that others must adapt to its gains."""
         known = self._known
-        return any(x in known.grids or x in known.ties.ceilings for x in group.sources)
+        is_bound = any(x in known.grids or x in known.ties.ceilings for x in group.sources)
+        return is_bound or self._pcm_step(group) is not None
 
     def _choose(self) -> None:
         demands = self._demands
         order = sorted(demands, key=lambda g: (not self._is_strict(g), demands[g].dtype.itemsize))
         for group in order:
-            self._formats[group] = self._from_grid(group) or self._equalize(group)
+            self._formats[group] = (
+                self._as_pcm(group) or self._from_grid(group) or self._equalize(group)
+            )
         uses = Counter([FIXED, *(n for own in demands.values() for n in own.numbers.tolist())])
         for group in order:
             demand = demands[group]
@@ -245,6 +248,18 @@ class Scales:
                 own = np.broadcast_to(known.ties.numbers[node.output].ravel(), largest.shape)
                 np.maximum.at(steps, numbers.searchsorted(own), largest * source.quant.scale / 127)
         return steps
+
+    def _pcm_step(self, group: Group) -> float | None:
+        demand = self._demands[group]
+        has_one_step = demand.dtype == INT16 and len(group.sources) == len(demand.numbers) == 1
+        return self._known.pcm_steps.get(group.sources[0]) if has_one_step else None
+
+    def _as_pcm(self, group: Group) -> Format | None:
+        step, numbers = self._pcm_step(group), self._demands[group].numbers
+        if step is None:
+            return None
+        self._is_set[numbers] = self._is_final[numbers] = True
+        return Format(INT16, Quant.of(step / self._gains[numbers]))
 
     def _from_grid(self, group: Group) -> Format | None:
         demand, grid = self._demands[group], self._known.grids.get(group.sources[0])

@@ -48,6 +48,8 @@ def _offsets_allowed(node: Node, ties: Ties) -> tuple[bool, bool]:
     op = node.op
     if isinstance(op, ops.Conv):
         return not op.window.is_padded, (op.low, op.high) == (-np.inf, np.inf)
+    if isinstance(op, ops.Spectrum):
+        return False, op.bias is not None
     hands_on = (
         keeps_format(node) or node.is_movement or (isinstance(op, ops.Reduce) and op.kind == "mean")
     )

@@ -178,6 +178,9 @@ class _Tier:
             case ops.Conv():
                 self.level(x, (0, 1, 2))
                 return self.fresh(node.output, 3)
+            case ops.Spectrum():
+                self.fix([x])
+                return self.fresh(node.output, 3)
             case ops.Elementwise():
                 return self.elementwise(node)
         axes = node.axis_maps[0]
