@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from onnx2mcu.backend.plain.work import (
 from onnx2mcu.ir.ops import Concat, Expand, Gather, Pad, Resample, Slice, Transpose
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import height, work_rows
-from onnx2mcu.ir.types import FLOAT, INT64, limits
+from onnx2mcu.ir.types import FLOAT, INT64, Array, limits
 from onnx2mcu.targets import Work
 
 _MOVE = straight(3, loads=1)
 _MOST_HELD_TAPS = 12
 """So many taps are written out, with their weights and places found once for the inner axes."""
+_LEAST_RUN = 64
+"""So many indices in a row, as between the ends of a reflected signal, stay out of the table."""
 _MOST_ABREAST = 4
 """So many inner elements, such as a pixel's colours, are summed together over adjacent taps."""
 
@@ -88,6 +91,12 @@ def _picking(request: Request, axis: int, picks: int) -> dict[str, int]:
     return around(request.x.shape, axis) | sizes
 
 
+def _longest_run(table: Array) -> range:
+    """The places at which the indices count up by one."""
+    breaks = np.flatnonzero(np.diff(table.ravel().astype(INT64)) != 1) + 1
+    return max(starmap(range, pairwise([0, *breaks.tolist(), table.size])), key=len)
+
+
 def gather(op: Gather, request: Request) -> Kernel:
     indices = request.inputs[1]
     params = _picking(request, op.axis, indices.size)
@@ -98,8 +107,14 @@ def gather(op: Gather, request: Request) -> Kernel:
     # The reference refuses constant indices that are out of range.
     Gather(0).run(np.empty(params["count"]), indices.data)
     table = narrowest(indices.data % params["count"])
+    left_out = None
+    if len(run := _longest_run(table)) >= max(_LEAST_RUN, table.size / 2):
+        left_out = run.start, run.stop, int(table.flat[run.start]) - run.start
+        table = np.delete(table, run)
+        work += params["outer"] * indices.size * straight(2)
     work, needs = work + reading([table]), Needs(rows=rows_worth_a_call(request.y))
-    return Kernel("plain/gather", params, {"indices": table}, work=work, needs=needs)
+    printed = {**params, "run": left_out}
+    return Kernel("plain/gather", printed, {"indices": table}, work=work, needs=needs)
 
 
 def resample(op: Resample, request: Request) -> Kernel:
