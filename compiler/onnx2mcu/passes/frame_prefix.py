@@ -28,8 +28,8 @@ _FIELD_BITS = 23
 _ROWS, _COLUMNS = 1, 2
 
 
-def with_image_last(model: Model) -> tuple[Model, int]:
-    """The model with its image input in a frame's order of axes, and that input's position."""
+def image_input(model: Model) -> int:
+    """The position of the input that a frame feeds."""
     layouts, reasons = {}, []
     for index in model.public_inputs:
         try:
@@ -40,15 +40,20 @@ def with_image_last(model: Model) -> tuple[Model, int]:
     require(images, f"--frame needs an image input, but the inputs are {', '.join(reasons)}.")
     names = ", ".join(f"'{printable(model.inputs[index].name)}'" for index in images)
     require(len(images) == 1, f"--frame feeds one image input, but the model has these: {names}.")
-    (index,) = images
-    if layouts[index].channels_first and len(model.inputs[index].shape) == 4:
-        model = with_ports_last(model, {index}, set())
-    return model, index
+    return images[0]
 
 
-def with_frame(model: Model, index: int, port: Port) -> Model:
-    """A finished model that takes the frame `port` in place of an input."""
+def with_image_last(model: Model) -> Model:
+    """With its image input in a frame's order of axes."""
+    port = model.inputs[index := image_input(model)]
+    is_turned = layout_of(port).channels_first and len(port.shape) == 4
+    return with_ports_last(model, {index}, set()) if is_turned else model
+
+
+def with_frame(model: Model, port: Port) -> Model:
+    """A finished model that takes the frame `port` in place of the input of that name."""
     assert port.frame is not None
+    index = [each.name for each in model.inputs].index(port.name)
     frame, graph, builder = port.frame, model.graph, Builder()
     old, layout = graph.inputs[index], layout_of(frame.source)
     given = Tensor(port.shape, port.dtype, by_address=True)
