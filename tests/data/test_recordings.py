@@ -108,6 +108,7 @@ def test_a_long_recording_is_never_in_memory(tmp_path, port):
         ("x,y,z", "{x},{y},{z}", {}),
         ("", "{t},{x},{y},{z}", {}),
         ("Time (ms);x;y;z", "{t};{x};{y};{z}", {}),
+        ("t,x,y,z,notes", "{t},{x},{y},{z},", {}),
         ("when,x,y,z", "12:00:{t},{x},{y},{z}", {}),
         ("n,Z,Y,X", "{t},{z},{y},{x}", {"columns": ("x", "y", "z")}),
         ("", "{z},9,{x},{y}", {"columns": ("3", "4", "1")}),
@@ -129,6 +130,11 @@ def test_an_order_that_the_shape_does_not_tell_must_be_given(tmp_path, port, loa
     for first, wanted in ("ticks", TICKS[:3]), ("channels", TICKS[:3].T):
         _, (values,) = load(file, port(shape=shape), recordings=RecordingOptions(first_axis=first))
         np.testing.assert_array_equal(values[0].ravel(), wanted.ravel())
+
+
+def test_an_unnamed_column_that_may_be_a_clock_is_refused(tmp_path, port, load):
+    with pytest.raises(InputError, match="may be a clock or a channel"):
+        load(log(tmp_path / "a.csv", "", "{t},{x},{y},{z}"), port(shape=(3, 4)))
 
 
 @pytest.mark.parametrize(("name", "column"), [("label", None), ("act", None), ("act", "ACT")])

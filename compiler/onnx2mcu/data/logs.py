@@ -63,7 +63,12 @@ def channel_positions(sheet: Sheet, port: Port, wanted: Wanted, known: Sequence[
     ]
     counts = (len(measured), len(measured) - 1)
     fits = [bool(framings(port, count, wanted.recordings.first_axis)) for count in counts]
-    has_unnamed_clock = fits == [False, True] and not sheet.header and _rises(sheet, measured[0])
+    has_unnamed_clock = fits[1] and not sheet.header and _rises(sheet, measured[0])
+    require(
+        not (has_unnamed_clock and fits[0]),
+        f"{sheet.file.path} has no header, and its first column may be a clock or a channel. "
+        "Pick the model's channels with --columns.",
+    )
     return measured[has_unnamed_clock:]
 
 

@@ -57,8 +57,8 @@ class Framing:
 def framings(port: Port, channels: int, first_axis: str | None) -> list[Framing]:
     """Every way in which the input's shape can hold ticks of so many channels."""
     sizes = [size for size in port.shape if size != 1]
-    ticks, rest = divmod(math.prod(sizes), channels or 1)
-    if not channels or rest or ticks < 2:
+    ticks, rest = divmod(math.prod(sizes), max(channels, 1))
+    if channels < 1 or rest or ticks < 2:
         return []
     if channels == 1:
         return [Framing(ticks, 1, True)] if len(sizes) == 1 else []

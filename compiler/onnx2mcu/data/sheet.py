@@ -130,6 +130,8 @@ def locate(file: TextFile, known: Sequence[str]) -> Sheet:
     usual = [row for row, n in zip(head, counts, strict=True) if n and len(row.cells) == width]
     below = [row for row in usual if row.line > head[first].line and not _is_summary(row)]
     above = [index for index in range(first) if len(head[index].cells) == width]
+    if not above and first and width < len(head[first - 1].cells) == filled[first - 1]:
+        above = [first - 1]  # Its last columns are empty below it.
     if above:
         header = head[max(above, key=filled.__getitem__)].cells
     elif below and is_header(head[first], below, known, str(file.path)):

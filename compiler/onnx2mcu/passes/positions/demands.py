@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.ops import Reshape
 from onnx2mcu.ir.traits import Kept
 from onnx2mcu.passes.positions.parts import Part, Span, axes_of, below, from_on, hull, part_of
 from onnx2mcu.passes.positions.timelines import Timeline, output_axis
@@ -39,7 +40,7 @@ def demands_of(graph: Graph, timelines: Mapping[Tensor, Timeline]) -> Demands:
             continue
         if line := timelines.get(y):
             ranges = _along(wanted[y], y, line.axis)
-            past = None if _only_moves_along(node, timelines) else _past(ranges, line)
+            past = None if _needs_no_ring(node, timelines) else _past(ranges, line)
             if past is not None:
                 found.pasts[y] = past
             ranges = _apart(ranges) if past is None else _around(ranges, past)
@@ -73,11 +74,11 @@ def _joined(spans: Sequence[Span | None], tensor: Tensor) -> Span | None:
     return None if span.covers(tensor) else span
 
 
-def _only_moves_along(node: Node, timelines: Mapping[Tensor, Timeline]) -> bool:
-    """As padding does. Its input may need a ring for the edges anyway, and one is enough."""
+def _needs_no_ring(node: Node, timelines: Mapping[Tensor, Timeline]) -> bool:
+    """A view, or a move along time such as padding. Its input's ring serves it, and others too."""
     lines = ((i, timelines[x]) for i, x in enumerate(node.inputs) if x in timelines)
     stays = all(isinstance(axes_of(node, position)[line.axis], Kept) for position, line in lines)
-    return node.is_movement and not stays
+    return isinstance(node.op, Reshape) or (node.is_movement and not stays)
 
 
 def _past(ranges: Sequence[range], line: Timeline) -> Past | None:
