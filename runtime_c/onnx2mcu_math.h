@@ -4,10 +4,30 @@
 
 #include "onnx2mcu_base.h"
 
+/* Bounds that are seldom passed. A core with no minimum or maximum would jump over the move for
+ * every value that is within them, so there the move is kept out of line. */
+#if defined(__riscv) && !defined(__riscv_zbb)
+#define O2M_SELDOM(condition, move) if (__builtin_expect(condition, 0)) { move; __asm__ volatile(""); }
+#else
+#define O2M_SELDOM(condition, move) if (condition) { move; }
+#endif
+
+O2M_INLINE int32_t o2m_at_least(int32_t x, int32_t low)
+{
+    O2M_SELDOM(x < low, x = low)
+    return x;
+}
+
+O2M_INLINE int32_t o2m_at_most(int32_t x, int32_t high)
+{
+    O2M_SELDOM(x > high, x = high)
+    return x;
+}
+
+/* The lower bound is often that of a ReLU. */
 O2M_INLINE int32_t o2m_clamp(int32_t x, int32_t low, int32_t high)
 {
-    x = x < low ? low : x;
-    return x > high ? high : x;
+    return o2m_at_most(x < low ? low : x, high);
 }
 
 O2M_INLINE int64_t o2m_clamp64(int64_t x, int64_t low, int64_t high)
@@ -70,6 +90,27 @@ O2M_INLINE uint32_t o2m_hide_round_constant(uint32_t x)
 #define O2M_TERM(U, x) ((U)(x))
 #endif
 
+/* The square root, rounded down, by divisions of one word. */
+static __attribute__((unused)) uint32_t o2m_root(uint64_t x)
+{
+    if (x == 0) {
+        return 0;
+    }
+    const int halves = __builtin_clzll(x) / 2;
+    const uint64_t full = x << 2 * halves;
+    const uint32_t top = (uint32_t)(full >> 32);
+    /* Newton's steps from a tangent come down on the top word's root, or on one more. */
+    uint32_t root = top / 92682u + 23171u;
+    root = (root + top / root) / 2;
+    root = (root + top / root) / 2;
+    root -= root > top / root;
+    /* One more step gives the lower half, which is at most one too large. */
+    const uint32_t rest = (top - root * root) << 15 | (uint32_t)full >> 17;
+    root = (root << 16) + (rest / root > 0xffffu ? 0xffffu : rest / root);
+    root -= (uint64_t)root * root > full;
+    return root >> halves;
+}
+
 /* Integers wrap, by way of the unsigned type U. A division by zero gives zero. */
 #define O2M_INTEGER_FUNCTIONS(S, T, U, LEAST, MOST)                                       \
     O2M_INLINE T o2m_add_##S(T a, T b) { return (T)(O2M_TERM(U, a) + O2M_TERM(U, b)); }   \
@@ -120,16 +161,7 @@ O2M_INLINE uint32_t o2m_hide_round_constant(uint32_t x)
                                         : __builtin_clz((uint32_t)a | 1u);                \
         return a > 0 ? (T)(32 - zeros) : 0;                                               \
     }                                                                                     \
-    O2M_INLINE T o2m_isqrt_##S(T a)                                                       \
-    {                                                                                     \
-        U rest = a > 0 ? (U)a : 0u, root = 0;                                             \
-        for (U bit = (U)1 << (8 * sizeof(U) - 2); bit; bit >>= 2) {                       \
-            const int fits = rest >= root + bit;                                          \
-            rest -= fits ? root + bit : 0u;                                               \
-            root = (root >> 1) + (fits ? bit : 0u);                                       \
-        }                                                                                 \
-        return (T)root;                                                                   \
-    }                                                                                     \
+    O2M_INLINE T o2m_isqrt_##S(T a) { return a > 0 ? (T)o2m_root((uint64_t)a) : 0; }      \
     O2M_INLINE T o2m_truncate_##S(float a)                                                \
     {                                                                                     \
         return isnan(a) ? 0 : a <= (float)LEAST ? LEAST : a >= (float)MOST ? MOST : (T)a; \

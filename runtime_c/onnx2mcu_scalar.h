@@ -4,10 +4,6 @@
 
 #include "onnx2mcu_base.h"
 
-/* Finishes an integer sum here, in a register. Left alone, compilers start all products of an
- * unrolled loop at once, and spill them to the stack. */
-#define O2M_PIN(sum) __asm__ volatile("" : "+r"(sum))
-
 /* Some weights of a narrow layer meet only padding. */
 #define O2M_UNUSED __attribute__((unused))
 

@@ -5,11 +5,12 @@ from typing import Literal
 
 from onnx2mcu.backend.c_syntax import c_number, c_type
 from onnx2mcu.ir.expr import Expr, walk
-from onnx2mcu.ir.types import BOOL, FLOAT, Array, DType
+from onnx2mcu.ir.types import BOOL, FLOAT, INT32, Array, DType
 
 Syntax = Literal["arg", "lookup", "choice", "prefix", "infix", "call"]
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_BOUNDS = {"min": "o2m_at_most", "max": "o2m_at_least"}
 _LIBM = {"round": "rintf", "abs": "fabsf"} | {
     name: f"{name}f"
     for name in (
@@ -45,7 +46,14 @@ def _suffix(dtype: DType) -> str:
     return "u8" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
-def _spelling(expr: Expr) -> tuple[Syntax, int | str]:
+def _seldom_binds(expr: Expr, zero: int) -> bool:
+    """A fixed bound only saturates, unless it is the floor of a ReLU."""
+    if expr.function not in _BOUNDS or expr.dtype != INT32 or expr.args[1].function != "literal":
+        return False
+    return expr.function == "min" or expr.args[1].value not in (0, zero)
+
+
+def _spelling(expr: Expr, zero: int) -> tuple[Syntax, int | str]:
     function = expr.function
     if function == "arg":
         return "arg", expr.value
@@ -64,10 +72,13 @@ def _spelling(expr: Expr) -> tuple[Syntax, int | str]:
         return "infix", _INFIX[function]
     if taken == FLOAT and function in _LIBM:
         return "call", _LIBM[function]
+    if _seldom_binds(expr, zero):
+        return "call", _BOUNDS[function]
     return "call", f"o2m_{function}_{_suffix(taken)}"
 
 
-def statements_of(root: Expr) -> Statements:
+def statements_of(root: Expr, zero: int = 0) -> Statements:
+    """`zero` is the result that stands for 0.0."""
     names: dict[Expr, str] = {}
     statements: list[Statement] = []
     tables: dict[str, Array] = {}
@@ -79,7 +90,7 @@ def statements_of(root: Expr) -> Statements:
             tables[key := f"table{len(tables)}"] = expr.value
             spelling: tuple[Syntax, int | str] = "lookup", key
         else:
-            spelling = _spelling(expr)
+            spelling = _spelling(expr, zero)
         names[expr] = f"v{len(statements)}"
         operands = tuple(names[operand] for operand in expr.args)
         statements.append(Statement(names[expr], c_type(expr.dtype), *spelling, operands))

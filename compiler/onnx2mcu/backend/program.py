@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from onnx2mcu.backend.expression import statements_of
 from onnx2mcu.backend.kernel import Kernel
 from onnx2mcu.backend.operand import Operand
+from onnx2mcu.backend.plain import fused_map
 from onnx2mcu.backend.symbols import Symbols
 from onnx2mcu.backend.titles import titles_of
 from onnx2mcu.ir.graph import Node, Tensor
@@ -103,10 +103,9 @@ class _Writer:
             routine={key: symbols.routine(routine) for key, routine in kernel.routines.items()},
         )
         if isinstance(node.op, FusedConv):
-            expression = statements_of(node.op.expr)
-            tables = symbols.named(f"{function}_fused", expression.tables)
-            values = {"body": body, "expression": expression, "const": tables}
-            values["channels"] = kernel.channels
+            mapped = fused_map(node.op, node, kernel.channels)
+            tables = symbols.named(f"{function}_fused", mapped.expression.tables)
+            values = {"body": body, "map": mapped, "const": tables}
             body = render("kernels/plain/fused.c.j2", **operands, **values)
         if outputs[0].batched:
             body = render("kernels/plain/batch.c.j2", **operands, body=body)

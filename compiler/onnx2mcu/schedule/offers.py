@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from onnx2mcu.backend import families
 from onnx2mcu.backend.kernel import Family, Kernel, Request
-from onnx2mcu.backend.plain import expression_work
+from onnx2mcu.backend.plain import fused_map
 from onnx2mcu.ir.graph import Node
 from onnx2mcu.ir.ops import FusedConv, Reshape
 from onnx2mcu.ir.rows import window_of, work_rows
@@ -70,6 +71,7 @@ class Offers:
         self.target, self.placement, self.family = target, placement, family
         self.cores = cores
         self._alone: dict[Node, list[Menu]] = {}
+        self._fused = cache(lambda *asked: fused_map(*asked).work(target))
         self._streamed: dict[tuple[Node, int], Menu] = {}
 
     def alone(self, node: Node) -> list[Menu]:
@@ -126,7 +128,7 @@ class Offers:
         calls = -(-work_rows(node) // step)
         work = replace(images * kernel.work, sweeps=images * max(kernel.work.sweeps, calls))
         if isinstance(node.op, FusedConv):
-            work += expression_work(node.op.expr, node.output.size, self.target)
+            work += images * self._fused(node.op, node)
         work += calls * _CALL
         if kernel.halves:
             work = side_by_side(work, kernel, work_rows(node), step, self.target)

@@ -1,20 +1,28 @@
 """Kernels that work on each position by itself."""
 
-from onnx2mcu.backend.expression import statements_of
+from dataclasses import dataclass
+
+from onnx2mcu.backend.expression import Statements, statements_of
 from onnx2mcu.backend.kernel import Kernel, Request
-from onnx2mcu.backend.loops import around, dense_strides, nest
+from onnx2mcu.backend.loops import Blocks, Nest, around, dense_strides, in_blocks, nest
+from onnx2mcu.backend.plain.byte_tables import with_byte_tables
 from onnx2mcu.backend.plain.work import (
     arithmetic,
+    block_loops,
     evaluation,
     loops,
     reading,
+    steps_in,
     straight,
+    worth_unrolling,
 )
-from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.ir.ops import Dequantize, Elementwise, Quantize
+from onnx2mcu.ir.expr import Expr
+from onnx2mcu.ir.graph import Node, Tensor
+from onnx2mcu.ir.ops import Dequantize, Elementwise, FusedConv, Quantize
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import height
 from onnx2mcu.ir.types import FLOAT, INT32, Array, DType, Quant, limits
+from onnx2mcu.targets import Target, Work
 
 _WORTH_A_CALL = 128
 """Elements, over which the cost of a call is small."""
@@ -24,13 +32,49 @@ def rows_worth_a_call(y: Tensor) -> int:
     return -(-_WORTH_A_CALL * height(y) // y.size)
 
 
+@dataclass(frozen=True)
+class Map:
+    """An expression at every position of a tensor: what plain/map.j2 prints."""
+
+    root: Expr
+    expression: Statements
+    blocks: Blocks
+    start: int = 0
+    """The first position, within a pixel."""
+
+    @property
+    def held(self) -> list[int]:
+        """The args that are the same throughout a block, and are loaded once for it."""
+        used = sorted(self.expression.used) if self.blocks.block.sizes else []
+        return [arg for arg in used if not self.blocks.at(arg)]
+
+    def work(self, target: Target) -> Work:
+        element = evaluation(self.root, target) + straight(1 - len(self.held))
+        return straight(8) + block_loops(self.blocks, element)
+
+
+def _map(root: Expr, y: Tensor, walked: Nest, rows: int, start: int = 0) -> Map:
+    root, zero = with_byte_tables(root, y.size), int(y.quant.zero_point.min()) if y.quant else 0
+    blocks = in_blocks(walked, worth_unrolling(steps_in(root) + 1, y.size), rows)
+    return Map(root, statements_of(root, zero), blocks, start)
+
+
+def fused_map(op: FusedConv, node: Node, channels: range | None = None) -> Map:
+    """What follows the convolution of each image, or of some of its output channels."""
+    y = node.output
+    channels = channels or range(y.shape[3])
+    strides = [dense_strides(y.shape[1:])] * len(node.inputs)
+    walked = nest((*y.shape[1:3], len(channels)), *strides)
+    return _map(op.expr, y, walked, y.shape[1], channels.start)
+
+
 def elementwise(op: Elementwise, request: Request) -> Kernel:
-    y, expression = request.y, statements_of(op.expr)
+    y = request.y
     walked = nest(y.shape, *(dense_strides(x.shape) for x in (*request.inputs, y)))
-    params = {"expression": expression, "nest": walked, "height": height(y)}
-    work = straight(8) + loops(walked.sizes, evaluation(op.expr, request.target) + straight(1))
-    needs = Needs(rows=rows_worth_a_call(y))
-    return Kernel("plain/elementwise", params, expression.tables, work=work, needs=needs)
+    mapped = _map(op.expr, y, walked, height(y))
+    params, tables = {"map": mapped, "height": height(y)}, mapped.expression.tables
+    work, needs = mapped.work(request.target), Needs(rows=rows_worth_a_call(y))
+    return Kernel("plain/elementwise", params, tables, work=work, needs=needs)
 
 
 def _conversion(direction: str, quant: Quant, request: Request, dtype: DType) -> Kernel:

@@ -2,22 +2,25 @@
 
 import math
 
-from onnx2mcu.backend.c_syntax import c_number
+from onnx2mcu.backend.c_syntax import c_number, c_type
 from onnx2mcu.backend.expression import statements_of
 from onnx2mcu.backend.kernel import Kernel, Request
-from onnx2mcu.backend.loops import around, dense_strides, nest
+from onnx2mcu.backend.loops import around, dense_strides, in_blocks, nest
 from onnx2mcu.backend.plain.work import (
     arithmetic,
+    block_loops,
     evaluation,
     library_call,
     loops,
+    steps_in,
     straight,
+    worth_unrolling,
 )
 from onnx2mcu.ir import expr as ex
-from onnx2mcu.ir.ops import ArgReduce, CumSum, MatMul, Normalize, Reduce, Softmax, TopK
+from onnx2mcu.ir.ops import ArgReduce, CumSum, Normalize, Reduce, Softmax, TopK
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.rows import height
-from onnx2mcu.ir.types import BOOL, FLOAT, DType, Shape, limits
+from onnx2mcu.ir.types import BOOL, FLOAT, INT32, DType, Shape, limits
 from onnx2mcu.targets import Work
 
 _COMBINE = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
@@ -52,18 +55,27 @@ def reduce(op: Reduce, request: Request) -> Kernel:
     x, y, function = request.x, request.y, _COMBINE[op.kind]
     kept_shape, reduced_shape = _split(x.shape, op.axes)
     kept = nest(kept_shape, dense_strides(x.shape), dense_strides(y.shape))
-    reduced = nest(reduced_shape, dense_strides(x.shape))
-    rows, combining = height(x) if 1 in op.axes else 1, _combining(function, x.dtype, y.dtype)
+    # Narrow integers are compared in a whole register.
+    held = (
+        INT32
+        if function in ("max", "min") and y.dtype.kind in "iu" and y.dtype.itemsize < 4
+        else y.dtype
+    )
+    rows, combining = height(x) if 1 in op.axes else 1, _combining(function, x.dtype, held)
+    value = evaluation(combining, request.target) + Work(-1, loads=-1)  # Arg 0 is not loaded.
+    most = worth_unrolling(steps_in(combining), x.size)
+    reduced = in_blocks(nest(reduced_shape, dense_strides(x.shape)), most, rows)
     params = {
         "expression": statements_of(combining),
         "kept": kept,
+        "held": c_type(held),
         "reduced": reduced,
         "neutral": _neutral(function, y.dtype),
         "divisor": x.size // y.size if op.kind == "mean" else None,
         "height": rows,
     }
     result = straight(6, loads=1) * -(-rows // request.rows)
-    result += loops(reduced.sizes, evaluation(combining, request.target))
+    result += block_loops(reduced, value)
     work = straight(10) + loops(kept.sizes, result)
     return Kernel("plain/reduce", params, work=work, needs=Needs(rows=rows))
 
@@ -108,29 +120,3 @@ def normalize(op: Normalize, request: Request) -> Kernel:
     value = straight(12, 3) + arithmetic(7 if op.center else 3, FLOAT, request.target)
     line = straight(20) + library_call(request.target) + loops(reduced.sizes, value)
     return Kernel("plain/normalize", params, work=straight(8) + loops(kept.sizes, line))
-
-
-def _largest_divisor(size: int, most: int) -> int:
-    return max(part for part in range(1, most + 1) if size % part == 0)
-
-
-def matmul(op: MatMul, request: Request) -> Kernel:
-    (a, b), y = request.inputs, request.y
-    factors = [ex.cast(ex.arg(i + 1, x.dtype), y.dtype) for i, x in enumerate((a, b))]
-    left, right = (
-        ex.call("sub", factor, zero) if zero else factor
-        for factor, zero in zip(factors, op.zero_points, strict=True)
-    )
-    step = ex.call("add", ex.arg(0, y.dtype), ex.call("mul", left, right))
-    has_many_registers = request.target.isa == "rv32imc" and y.dtype.itemsize <= 4
-    wide = _largest_divisor(b.shape[-1], 4 if has_many_registers else 2)
-    (rows, depth), columns = a.shape[-2:], b.shape[-1]
-    tall = _largest_divisor(rows, (12 if has_many_registers else 4) // wide)
-    batch = nest(y.shape[:-2], *(dense_strides(t.shape)[:-2] for t in (a, b, y)))
-    sizes = {"rows": rows, "depth": depth, "columns": columns, "wide": wide, "tall": tall}
-    offsets = tall * bool(op.zero_points[0]) + wide * bool(op.zero_points[1])
-    products = arithmetic(2 * tall * wide + offsets, y.dtype, request.target)
-    tile = straight(2 * tall * wide) + loops([depth], straight(tall + wide, tall + wide) + products)
-    work = straight(20) + loops([*batch.sizes, rows // tall, columns // wide], tile)
-    params = {"expression": statements_of(step), "batch": batch, **sizes}
-    return Kernel("plain/matmul", params, work=work)
