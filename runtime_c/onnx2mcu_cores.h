@@ -15,7 +15,7 @@ typedef struct {
     int first, last;
 } o2m_half;
 
-__attribute__((unused)) static void o2m_run_half(void *halves, int part)
+__attribute__((unused)) static O2M_CODE void o2m_run_half(void *halves, int part)
 {
     const o2m_half *half = (const o2m_half *)halves + part;
     half->run(half->arena, half->scratch, half->first, half->last);

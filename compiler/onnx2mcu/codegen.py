@@ -39,7 +39,9 @@ def generate(
     plan = schedule.plan
     check_plan(plan)
     model = replace(model, graph=plan.graph)
-    sources = write_c(model, plan, schedule.kernels, name, target, placement, options.cores)
+    sources = write_c(
+        model, plan, schedule.kernels, name, target, placement, options.cores, options.preload
+    )
     manifest = Manifest(
         format=FORMAT,
         name=name,
@@ -62,7 +64,7 @@ def generate(
         files=[],
     )
     manifest["notices"] += fit_warnings(manifest, target)
-    texts = sources.files | build_files(name, target, manifest["placement"])
+    texts = sources.files | build_files(name, target)
     texts["report.html"] = report_html(manifest, target)
     manifest["files"] = sorted([*texts, f"{name}.json", f"{name}{stored.SUFFIX}"])
     texts[f"{name}.json"] = json.dumps(manifest, indent=1) + "\n"

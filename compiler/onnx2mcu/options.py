@@ -1,7 +1,7 @@
 """The options of `compile`, and their checks."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
@@ -9,12 +9,13 @@ from typing import Literal, get_args
 from onnx2mcu.data import ImageOptions
 from onnx2mcu.errors import require
 from onnx2mcu.ir.model import Model
-from onnx2mcu.targets import TARGETS, target_named
+from onnx2mcu.targets import TARGETS, Target, target_named
 
 Quantize = Literal["int8", "int16", "auto", "weights-int8", "weights-int16"]
 Optimize = Literal["speed", "ram"]
 ArenaPlace = Literal["internal", "psram"]
-ConstantPlace = Literal["flash", "internal"]
+WeightPlace = Literal["flash", "internal", "psram"]
+CodePlace = Literal["flash", "internal"]
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class Options:
     """Each is "OUTPUT:INPUT", or the two names."""
     channels_last: bool = False
     arena: ArenaPlace = "internal"
-    weights: ConstantPlace = "flash"
-    code: ConstantPlace = "flash"
+    weights: WeightPlace = "flash"
+    code: CodePlace = "flash"
     cores: int = 1
+    preload: bool = False
 
     @property
     def calibrates(self) -> bool:
@@ -49,21 +51,36 @@ class Options:
             ("--quantize", self.quantize or "int8", Quantize),
             ("--optimize", self.optimize, Optimize),
             ("--arena", self.arena, ArenaPlace),
-            ("--weights", self.weights, ConstantPlace),
-            ("--code", self.code, ConstantPlace),
+            ("--weights", self.weights, WeightPlace),
+            ("--code", self.code, CodePlace),
         ):
             choices = get_args(kind)
             require(value in choices, f"{option} {value!r} is not one of: {', '.join(choices)}.")
         self._check_quantization()
         require(self.ram_limit is None or self.ram_limit > 0, "--ram-limit must be above 0 bytes.")
+        self._check_chip()
+
+    def _check_chip(self) -> None:
         target = target_named(self.target)
-        with_two = ", ".join(name for name, other in TARGETS.items() if other.cores == 2)
         require(self.cores in (1, 2), f"--cores {self.cores!r} is not one of: 1, 2.")
-        require(self.cores <= target.cores, f"--cores 2 needs a --target with two: {with_two}.")
-        with_psram = ", ".join(name for name, other in TARGETS.items() if other.psram)
+        abilities: list[tuple[bool, str, Callable[[Target], bool]]] = [
+            (self.cores == 2, "--cores 2 needs a --target with two", lambda t: t.cores == 2),
+            (self.preload, "--preload needs a --target whose cache can", lambda t: t.preloads),
+            *(
+                (
+                    place == "psram",
+                    f"{flag} psram needs a --target that can have PSRAM",
+                    lambda t: t.psram,
+                )
+                for flag, place in (("--arena", self.arena), ("--weights", self.weights))
+            ),
+        ]
+        for is_asked, words, has in abilities:
+            able = [name for name, other in TARGETS.items() if has(other)]
+            require(not is_asked or has(target), f"{words}: {', '.join(able)}.")
         require(
-            self.arena != "psram" or target.psram,
-            f"--arena psram needs a --target that can have PSRAM: {with_psram}.",
+            not self.preload or self.weights != "internal" or self.arena == "psram",
+            "--preload has nothing to fetch with the weights and the arena in internal RAM.",
         )
         require(
             target.idf_target or "internal" not in (self.weights, self.code),

@@ -134,7 +134,11 @@ def test_half_precision_ports_convert_as_numpy_does(tmp_path):
     ("options", "defines", "words"),
     [
         ({"target": "esp32"}, "CONFIG_IDF_TARGET_ESP32S2", "--target esp32s2"),
-        ({"target": "esp32s3", "arena": "psram"}, "CONFIG_SPIRAM", "ALLOW_BSS_SEG"),
+        (
+            {"target": "esp32s3", "arena": "psram"},
+            "CONFIG_IDF_TARGET_ESP32S3",
+            "Enable CONFIG_SPIRAM",
+        ),
     ],
 )
 def test_a_build_that_could_not_run_is_an_error(tmp_path, options, defines, words):

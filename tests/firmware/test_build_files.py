@@ -57,8 +57,8 @@ def test_the_cmake_function_recompiles_only_when_the_model_changes(cmake_project
     assert build(lines)[1] != first
 
 
-def test_library_metadata_and_placement(tmp_path):
-    out = compiled(small_cnn(tmp_path), target="esp32", weights="internal")
+def test_library_metadata(tmp_path):
+    out = compiled(small_cnn(tmp_path), target="esp32p4")
     assert json.loads((out / "library.json").read_text())["headers"] == "net.h"
     fields = dict(
         line.split("=", 1) for line in (out / "library.properties").read_text().splitlines()
@@ -66,4 +66,4 @@ def test_library_metadata_and_placement(tmp_path):
     assert {"name", "version", "author", "maintainer", "sentence", "paragraph", "url"} <= set(
         fields
     )
-    assert "* (noflash_data)" in (out / "CMakeLists.txt").read_text()
+    assert 'idf: ">=5.3"' in (out / "idf_component.yml").read_text()

@@ -26,6 +26,9 @@ int main(void) {
     unsigned char *arena = malloc(NET_ARENA_BYTES);
     int status = 0;
     memset(arena, 0xA5, NET_ARENA_BYTES);
+#ifdef SELF_TEST
+    if (!net_self_test_in(arena, NET_ARENA_BYTES, NULL)) return 98;
+#endif
     if (net_reset_in(arena, NET_ARENA_BYTES)) return 100;
     for (int sample = 0; sample < %(count)d && !status; sample++) {
         %(read)s

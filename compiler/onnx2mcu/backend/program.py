@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from onnx2mcu.backend.kernel import Kernel
 from onnx2mcu.backend.operand import Operand
@@ -28,6 +29,8 @@ class Layer:
     takes_scratch: bool
     can_fail: bool
     weight_bytes: int
+    constants: dict[str, int]
+    """The bytes of each array that it is the first to use."""
     inner: "Program | None"
     halves: list[str]
     """The bodies of the functions FUNCTION_half_0 and so on, which two cores run."""
@@ -114,6 +117,7 @@ class _Writer:
     def add(self, node: Node, title: str, streamed: bool) -> None:
         index, kernel, inner = len(self.program.layers), self.kernels[node], None
         function, bytes_before = f"{self.stem}_{index}", self.symbols.constant_bytes
+        known = len(self.symbols.constants)
         if node in self.plan.bodies:
             inner = write_program(self.plan.bodies[node], self.kernels, self.symbols, function)
             params = {**kernel.params, "body": inner}
@@ -143,6 +147,10 @@ class _Writer:
             streamed or kernel.needs.scratch > 0,
             kernel.can_fail,
             self.symbols.constant_bytes - bytes_before,
+            {
+                name: x.values.nbytes
+                for name, x in islice(self.symbols.constants.items(), known, None)
+            },
             inner,
             bodies,
         )

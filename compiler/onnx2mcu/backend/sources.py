@@ -12,7 +12,9 @@ from onnx2mcu.backend.indent import indent
 from onnx2mcu.backend.kernel import Kernel
 from onnx2mcu.backend.loops import around
 from onnx2mcu.backend.operand import Operand
+from onnx2mcu.backend.preloads import preloads
 from onnx2mcu.backend.program import Program, write_program
+from onnx2mcu.backend.self_test import self_test
 from onnx2mcu.backend.symbols import Constant, Symbols
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.model import Model, Port
@@ -94,6 +96,16 @@ def _calling_bytes(plan: Plan) -> int:
     return _FUNCTION_BYTES * layers + _CALL_BYTES * turns + bodies
 
 
+def _system_headers(target: Target, placement: Placement, cores: int, preload: bool) -> list[str]:
+    wanted = {
+        "self_test": True,
+        "cores": cores == 2,
+        "preload": preload,
+        "psram": target.psram_loses_stores or "psram" in (placement.arena, placement.weights),
+    }
+    return [f"onnx2mcu_{topic}.h" for topic, is_wanted in wanted.items() if is_wanted]
+
+
 def write_c(
     model: Model,
     plan: Plan,
@@ -102,6 +114,7 @@ def write_c(
     target: Target,
     placement: Placement,
     cores: int,
+    preload: bool,
 ) -> Sources:
     """`model.graph` is the plan's graph."""
     symbols, graph = Symbols(name), model.graph
@@ -110,8 +123,7 @@ def write_c(
     outputs = [(model.outputs[i], graph.outputs[i]) for i in model.public_outputs]
     sides = {"inputs": _arguments("input", inputs, program)}
     sides["outputs"] = _arguments("output", outputs, program)
-    if cores == 2:
-        symbols.headers.add("onnx2mcu_cores.h")
+    symbols.headers.update(_system_headers(target, placement, cores, preload))
     scales = {}
     for argument in sides["inputs"] + sides["outputs"]:
         if argument.port.dtype == np.float16:
@@ -129,7 +141,11 @@ def write_c(
         "starts": _state_starts(model, symbols),
         "symbols": symbols,
         "scales": scales,
-        "psram": placement.arena == "psram",
+        "placement": placement,
+        "preloads": preloads(program, target.cache.size, placement)
+        if preload and target.cache
+        else None,
+        "self_test": self_test(model, program),
         "cores": cores,
         "fingerprint": _UNSTAMPED,
     }

@@ -17,7 +17,15 @@ from onnx2mcu.cli.terminal import complain, print_json, progress_bar
 from onnx2mcu.data import ImageOptions
 from onnx2mcu.errors import InputError, Onnx2McuError, require
 from onnx2mcu.firmware import CMAKE_FUNCTION
-from onnx2mcu.options import ArenaPlace, ConstantPlace, Optimize, Options, Quantize, parse_size
+from onnx2mcu.options import (
+    ArenaPlace,
+    CodePlace,
+    Optimize,
+    Options,
+    Quantize,
+    WeightPlace,
+    parse_size,
+)
 from onnx2mcu.targets import TARGETS
 from onnx2mcu.verify.serial_link import DEFAULT_BAUD
 
@@ -96,11 +104,14 @@ def compile_command(
         ArenaPlace, Option(help="Where ESP-IDF puts the arena.", rich_help_panel=_MEMORY)
     ] = "internal",
     weights: Annotated[
-        ConstantPlace, Option(help="Where it puts the weights.", rich_help_panel=_MEMORY)
+        WeightPlace, Option(help="Where it puts the weights.", rich_help_panel=_MEMORY)
     ] = "flash",
     code: Annotated[
-        ConstantPlace, Option(help="Where it puts the kernels.", rich_help_panel=_MEMORY)
+        CodePlace, Option(help="Where it puts the kernels.", rich_help_panel=_MEMORY)
     ] = "flash",
+    preload: Annotated[
+        bool, Option("--preload", help="Fetch ahead into the cache.", rich_help_panel=_MEMORY)
+    ] = False,
     cores: Annotated[
         int, Option(metavar="1|2", help="With 2, layers are split where that is faster.")
     ] = 1,
@@ -130,6 +141,7 @@ def compile_command(
         weights=weights,
         code=code,
         cores=cores,
+        preload=preload,
     )
     with progress_bar("Compiling") as progress:
         manifest = api.compile(model, output, options, progress)

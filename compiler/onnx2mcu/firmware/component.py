@@ -1,7 +1,5 @@
 """The files that make an output folder an ESP-IDF, CMake, Arduino and PlatformIO library."""
 
-from collections.abc import Mapping
-
 from onnx2mcu.resources import TEMPLATES, render
 from onnx2mcu.targets import Target
 
@@ -9,19 +7,12 @@ CMAKE_FUNCTION = TEMPLATES / "cmake" / "onnx2mcu.cmake"
 
 _FILES = ("CMakeLists.txt", "idf_component.yml", "library.json", "library.properties")
 _RESERVED_BY_CMAKE = ("all", "clean", "help", "install", "m", "package", "test")
-# ESP-IDF's linker schemes, by where the code and the weights go.
-_SCHEMES = {
-    ("internal", "internal"): "noflash",
-    ("internal", "flash"): "noflash_text",
-    ("flash", "internal"): "noflash_data",
-}
 
 
-def build_files(name: str, target: Target, placement: Mapping[str, str]) -> dict[str, str]:
+def build_files(name: str, target: Target) -> dict[str, str]:
     values = {
         "name": name,
         "library": f"{name}_model" if name in _RESERVED_BY_CMAKE else name,
         "target": target,
-        "scheme": _SCHEMES.get((placement["code"], placement["weights"])),
     }
     return {file: render(f"component/{file}.j2", **values) for file in _FILES}

@@ -7,15 +7,12 @@ import numpy as np
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.reference import invoke_model, stored_inputs
+from onnx2mcu.ir.rounding import tolerance
 from onnx2mcu.ir.types import FLOAT, Array
 
 _MOST_BYTES = 1 << 16
 _MOST_MACS = 10**8
 """Both bound all vectors together, so that a boot stays short. One is always kept."""
-
-# Shares of an output's range. A float's last bit can move an integer behind it by a step.
-_FLOAT_TOLERANCE = 1e-3
-_INTEGER_TOLERANCE = 2e-2
 
 
 @dataclass(frozen=True)
@@ -29,12 +26,7 @@ class Vectors:
 
 
 def _tolerance(values: Array, exact: bool, quantized: bool) -> float:
-    if exact or (values.dtype != FLOAT and not quantized):
-        return 0.0
-    reach = float(np.abs(values[np.isfinite(values)].astype(np.float64)).max(initial=1e-2))
-    if values.dtype == FLOAT:
-        return _FLOAT_TOLERANCE * reach
-    return max(1.0, _INTEGER_TOLERANCE * reach)
+    return 0.0 if exact or (values.dtype != FLOAT and not quantized) else tolerance(values)
 
 
 def make_vectors(folder: Folder, exact: list[bool]) -> Vectors:

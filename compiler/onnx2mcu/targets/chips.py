@@ -38,8 +38,6 @@ class Cache:
     """The same for PSRAM as `project` sets it up, if the chip can have any."""
     per_core: bool = False
     """Each core has its own, so constants that both read are fetched twice."""
-    preloads: bool = False
-    """It can be told to fetch ahead, and ESP-IDF's own drivers do so."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +63,10 @@ class Target:
     """The first ESP-IDF that can build for it."""
     vector_bytes: int = 0
     """Of a register of its vector unit, if a family uses one."""
+    preloads: bool = False
+    """Its cache can be told to fetch ahead, and ESP-IDF's own drivers do so."""
+    psram_loses_stores: bool = False
+    """Its early revisions do, unless the compiler works around that."""
 
     @property
     def psram(self) -> bool:
@@ -91,14 +93,15 @@ TARGETS = {
         Target("portable", ("scalar",), "rv32imc", _RV32),
         Target("esp32", ("mac16", "scalar"), "xtensa", _LX6,
                Cache(32 * KIB, 14.25, 8.25, per_core=True),
-               "esp32", 180_736, code_ram=128 * KIB, mapped_flash=4 * _MIB, clock_mhz=240, cores=2),
+               "esp32", 180_736, code_ram=128 * KIB, mapped_flash=4 * _MIB, clock_mhz=240, cores=2,
+               psram_loses_stores=True),
         Target("esp32s2", ("scalar",), "xtensa", _LX7_S2,
                Cache(8 * KIB, 14.25, 8.25),
                "esp32s2", 168 * KIB, mapped_flash=4 * _MIB - 64 * KIB, clock_mhz=240),
         Target("esp32s3", ("esp32s3", "mac16", "scalar"), "xtensa", _LX7_S3,
-               Cache(32 * KIB, 14.25, 3.9, preloads=True),
+               Cache(32 * KIB, 14.25, 3.9),
                "esp32s3", 341_760, mapped_flash=32 * _MIB, clock_mhz=240, cores=2,
-               vector_bytes=16),
+               vector_bytes=16, preloads=True),
         Target("esp32c3", ("riscv", "scalar"), "rv32imc", _RV32,
                Cache(16 * KIB, 9.5),
                "esp32c3", 321_296, mapped_flash=8 * _MIB, clock_mhz=160),
@@ -108,9 +111,9 @@ TARGETS = {
         # Before revision 3 the P4 runs at 360 MHz, and an array must lie in one of two regions of
         # RAM. No time is published for its PSRAM, whose bus is five times as fast as the S3's.
         Target("esp32p4", ("riscv", "scalar"), "rv32imc", _RV32_P4,
-               Cache(128 * KIB, 19.7, 1.5, preloads=True),
+               Cache(128 * KIB, 19.7, 1.5),
                "esp32p4", 384 * KIB, code_ram=175 * KIB, mapped_flash=64 * _MIB, clock_mhz=360,
-               cores=2, idf_version="5.3"),
+               cores=2, idf_version="5.3", preloads=True),
         Target("cortex-m4", ("smlad", "scalar"), "cortex-m4", _M4),
     )
 }  # fmt: skip

@@ -14,8 +14,9 @@ from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.model import Model
 from onnx2mcu.ir.ops.movement import IndexOutOfRange
+from onnx2mcu.ir.rounding import rounds
 from onnx2mcu.ir.types import FLOAT, Array
-from onnx2mcu.verify.rounding import allowance, gaps, mismatch, peak, rounds
+from onnx2mcu.verify.rounding import allowance, gaps, mismatch, peak
 from onnx2mcu.verify.runner import Trace
 
 _NUDGE = 2.0**-16

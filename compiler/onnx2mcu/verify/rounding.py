@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2mcu.ir import expr
-from onnx2mcu.ir.graph import Graph, Node, Tensor
+from onnx2mcu.ir.graph import Graph, Node
 from onnx2mcu.ir.model import Model
+from onnx2mcu.ir.rounding import behind, rounded_tensors
 from onnx2mcu.ir.traits import Effect
-from onnx2mcu.ir.types import FLOAT, Array
+from onnx2mcu.ir.types import Array
 
 RELATIVE = 1e-4
 """Of a tensor's largest value. Adding n floats in another order moves the sum by up to
@@ -16,37 +16,17 @@ n * 6e-8, and typically by the root of n times that; C libraries differ by a few
 ABSOLUTE = 1e-6
 """For results that cancel against a 1 inside an expression, as in log(1 + exp(x))."""
 
-_EXACT_FUNCTIONS = {"arg", "literal", "cast", "where", "lookup", "min", "max", "neg", "abs", "sign"}
-
-
-def rounds(node: Node) -> bool:
-    """Whether it does float arithmetic, whose last bits are the C compiler's to choose."""
-    op = node.op
-    if op.subgraphs:
-        return any(rounds(inner) for body in op.subgraphs for inner in body.nodes)
-    if op.formula is not None and any(
-        step.dtype == FLOAT and step.function not in _EXACT_FUNCTIONS
-        for step in expr.walk(op.formula)
-    ):
-        return True
-    is_only_formula = op.formula is not None and not node.macs
-    exact = is_only_formula or op.effect.keeps_values or op.effect is Effect.CONVERTS
-    return not exact and any(tensor.dtype == FLOAT for tensor in node.outputs)
-
 
 def exact_outputs(model: Model) -> list[bool]:
     """For each public output, whether no rounding reaches it, not even through a state."""
-    graph, rounded = model.graph, set[Tensor]()
+    graph, rounded = model.graph, rounded_tensors(model.graph)
     while True:
-        for node in graph.nodes:
-            if rounds(node) or not rounded.isdisjoint(node.inputs):
-                rounded.update(node.outputs)
         carried = {
             graph.inputs[s.input] for s in model.states if graph.outputs[s.output] in rounded
         }
         if carried <= rounded:
             return [graph.outputs[index] not in rounded for index in model.public_outputs]
-        rounded |= carried
+        rounded |= behind(graph, carried)
 
 
 def has_quantized_layers(graph: Graph) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support.c import STRICT
 
-HERE = Path(__file__).parent
+DOUBLE = Path(__file__).parent
 
 
 def build_for_idf(folder, main, *flags):
@@ -18,9 +18,9 @@ def build_for_idf(folder, main, *flags):
                 (work / header).parent.mkdir(parents=True, exist_ok=True)
                 (work / header).write_text('#include "double.h"\n')
     (work / "main.c").write_text(f'#include "double.h"\n#include "net.h"\n{main}\n')
-    sources = [work / "main.c", HERE / "double.c", *folder.glob("*.c")]
+    sources = [work / "main.c", DOUBLE / "double.c", *folder.glob("*.c")]
     options = [*STRICT, "-O1", "-DESP_PLATFORM", "-pthread", "-no-pie", *flags]
-    includes = [f"-I{path}" for path in (folder, work, HERE)]
+    includes = [f"-I{path}" for path in (folder, work, DOUBLE)]
     command = ["gcc", *options, *includes, *sources, "-lm", "-o", work / "run"]
     return subprocess.run(command, capture_output=True, text=True), work / "run"
 

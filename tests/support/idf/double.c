@@ -78,7 +78,8 @@ void *heap_caps_aligned_alloc(size_t align, size_t bytes, unsigned caps)
     return psram + start;
 }
 
-void heap_caps_free(void *block) { (void)block; }
+extern const char etext[], __data_start[];
+bool esp_ptr_in_drom(const void *address) { return (uintptr_t)address - (uintptr_t)etext < (uintptr_t)(__data_start - etext); }
 bool esp_ptr_external_ram(const void *address) { return (uintptr_t)address - (uintptr_t)psram < sizeof psram; }
 void esp_chip_info(esp_chip_info_t *info) { info->revision = chip_revision; }
 

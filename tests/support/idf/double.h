@@ -60,7 +60,7 @@ extern size_t psram_used;
 extern int chip_revision;
 
 void *heap_caps_aligned_alloc(size_t align, size_t bytes, unsigned caps);
-void heap_caps_free(void *block);
+bool esp_ptr_in_drom(const void *address);
 bool esp_ptr_external_ram(const void *address);
 void esp_chip_info(esp_chip_info_t *info);
 
