@@ -26,6 +26,8 @@ from onnx2mcu.targets import Work
 _ROW = Work(12, branches=1, code_bytes=70)
 """Finding a row of the input, and the turn of the loop."""
 _ARGUMENTS = Work(6, code_bytes=24)
+_COPIED_IN_LINE = 8
+"""Bytes. For more, compilers call memcpy."""
 _AMPLE_PIXELS, _AMPLE_ROWS = 128, 4
 """A strip that has both gains next to nothing by growing."""
 
@@ -61,7 +63,8 @@ def _work(grid: Grid, code: Assembly, pixels: int) -> Work:
     work = _ARGUMENTS + code.work(job.request.target, pixels // grid.columns)
     if grid.spills:
         size = job.channels * job.y.dtype.itemsize
-        work += pixels * Work(5 + 2 * size, loads=size, branches=1 + size // 4, code_bytes=60)
+        copying = 2 + 2 * size if size <= _COPIED_IN_LINE else 25 + size
+        work += pixels * Work(copying, loads=size / 2, branches=1 + size // 8, code_bytes=60)
     return work
 
 

@@ -1,4 +1,4 @@
-"""Concat and Slice, where what they copy lies in evenly spaced runs of a vector or more."""
+"""Concat and Slice, where what they copy lies in evenly spaced runs of half a vector or more."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -27,12 +27,15 @@ class _Part(NamedTuple):
     write_at: int
 
 
+def _copy(run: int, in_step: int, out_step: int, start: int) -> Copy:
+    return Copy(run, in_step, out_step, math.gcd(run, in_step, out_step, start, VECTOR_BYTES))
+
+
 def _kernel(request: Request, unit: Unit, parts: Sequence[_Part]) -> Iterator[Kernel]:
-    rows, size = work_rows(request.node), request.y.dtype.itemsize
+    rows = work_rows(request.node)
     calls, routines, work = math.ceil(rows / request.rows), {}, Work()
-    for number, (copy, runs, *starts) in enumerate(parts):
-        offsets = [start * size for start in starts] + list(copy)
-        if copy.run < VECTOR_BYTES or runs % rows or not unit.can_reach(*offsets):
+    for number, (copy, runs, *_) in enumerate(parts):
+        if copy.run < VECTOR_BYTES // 2 or runs % rows or not unit.can_reach(copy.alignment):
             return
         if (code := unit.copy(copy)) is None:
             return
@@ -54,7 +57,7 @@ def concat(op: Concat, request: Request, unit: Unit) -> Iterator[Kernel]:
     runs, size = math.prod(y.shape[: op.axis]), y.dtype.itemsize
     for x in request.inputs:
         run = x.nbytes // runs
-        parts.append(_Part(Copy(run, run, y.nbytes // runs), runs, 0, start))
+        parts.append(_Part(_copy(run, run, y.nbytes // runs, start * size), runs, 0, start))
         start += run // size
     yield from _kernel(request, unit, parts)
 
@@ -64,5 +67,6 @@ def slice_(op: Slice, request: Request, unit: Unit) -> Iterator[Kernel]:
     walked = nest(y.shape, [a * b for a, b in zip(strides, op.steps, strict=True)])
     if len(walked.sizes) == 2 and walked.strides[0][1] == 1:
         (runs, run), size = walked.sizes, y.dtype.itemsize
-        copy = Copy(run * size, walked.strides[0][0] * size, run * size)
-        yield from _kernel(request, unit, [_Part(copy, runs, int(np.dot(strides, op.starts)), 0)])
+        start = int(np.dot(strides, op.starts))
+        copy = _copy(run * size, walked.strides[0][0] * size, run * size, start * size)
+        yield from _kernel(request, unit, [_Part(copy, runs, start, 0)])

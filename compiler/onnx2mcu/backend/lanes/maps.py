@@ -28,10 +28,11 @@ def elementwise(op: Elementwise, request: Request, unit: Unit) -> Iterator[Kerne
     run, is_flat = walked.sizes[-1], len(walked.sizes) == 1
     # A flat run starts anew at each call's first row.
     start = run // rows if is_flat else run
-    if start < y.size and not unit.can_reach(*(start * x.dtype.itemsize for x in operands)):
-        return
     loop = unit.map(formula)
     if loop is None or (start < loop.values and (not is_flat or run < loop.values)):
+        return
+    alignment = max(unit.alignment, loop.alignment)
+    if start < y.size and any(start * x.dtype.itemsize % alignment for x in operands):
         return
     runs = -(-rows // request.rows) if is_flat else walked.sizes[0]
     turns, rest = divmod(y.size // runs, loop.values)

@@ -22,6 +22,8 @@ class MapLoop(NamedTuple):
     values: int
     numbers: Array
     """Whatever the assembly needs, aligned to a vector."""
+    alignment: int = 1
+    """If its vectors need more than Unit.alignment."""
 
 
 class Maximum(NamedTuple):
@@ -76,9 +78,11 @@ class Copy(NamedTuple):
     """void copy(void *out, const void *in, int count), for at least one run. All in bytes."""
 
     run: int
-    """At least a vector."""
+    """At least half a vector."""
     in_step: int
     out_step: int
+    alignment: int
+    """That all of these and both pointers have, up to a vector."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,13 @@ from onnx2mcu.backend.conv.micro import Micro
 from onnx2mcu.backend.conv.packer import Field, Packing
 from onnx2mcu.backend.isa.esp32s3.band_row import OVERREAD, band_row
 from onnx2mcu.backend.isa.esp32s3.dots import HELD, SUM_BYTES, Dense, Dots, Heads, vectors_of
-from onnx2mcu.backend.isa.esp32s3.lane_numbers import SPLIT_GAIN, SPLIT_REACH, lane_numbers
+from onnx2mcu.backend.isa.esp32s3.lane_numbers import (
+    BIAS_BITS,
+    SCALING_BITS,
+    SPLIT_GAIN,
+    SPLIT_REACH,
+    lane_numbers,
+)
 from onnx2mcu.backend.isa.esp32s3.lane_routine import LaneRoutine, fits_half
 from onnx2mcu.backend.isa.esp32s3.pie import HEADERS, Pie
 from onnx2mcu.backend.kernel import Routine
@@ -53,6 +59,8 @@ def _in_lanes(job: Job) -> Iterator[Micro]:
                 numbers=numbers,
                 gain=SPLIT_GAIN,
                 reach=SPLIT_REACH,
+                scaling=SCALING_BITS,
+                bias_bits=BIAS_BITS,
             )
 
 

@@ -19,6 +19,8 @@ SUM_BYTES = 8
 _BIAS_BYTES = 5
 _METHODS = (Method("shift", 40, range(40)), HIGH, Method("high", 40, HIGH.shifts))
 _FEWEST_TURNS = 3
+_SHORT = 12
+"""Of dot products of so many vectors, two fit in a LOOP."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class _Summing(Pie):
                 self.load(register, self.head, SUM_BYTES + 4 * index)
             self.emit("ssr", shift)
 
-    def _store_output(self, step: int) -> None:
+    def _store_output(self, step: int, offset: int = 0) -> None:
         t = self.t
         if self.heads.multiplies:
             multiplier, addend = self.scale
@@ -130,7 +132,7 @@ class _Summing(Pie):
         else:
             self.vector("srs.accx", t, self.scale[0], 0, stalls=1)
         self.clamp.apply(t)
-        self.emit(f"s{8 * self.size}i", t, self.out, 0)
+        self.emit(f"s{8 * self.size}i", t, self.out, offset)
         self._advance(self.out, step)
 
     def _advance(self, pointer: str, step: int) -> None:
@@ -219,10 +221,15 @@ class Dense(_Summing):
                 self.load_vector(Load(register, self.x))
             for load in first_loads:
                 self.load_vector(load)
-            with self.times(grid.job.channels, self.count):
-                self._output()
+            abreast = math.gcd(grid.job.channels, 2 if count <= _SHORT else 1)
+            with self.times(grid.job.channels // abreast, self.count):
+                for index in range(abreast):
+                    self._sum()
+                    self._store_output(
+                        (index == abreast - 1) * abreast * self.size, index * self.size
+                    )
 
-    def _output(self) -> None:
+    def _sum(self) -> None:
         self._load_scale()
         self.vector("ld.accx.ip", self.head, self.head_bytes)
         for load, x in zip(self.loads, self.held_inputs, strict=False):
@@ -235,7 +242,6 @@ class Dense(_Summing):
             done += 2 * turns
         for index in range(done, self.vectors):
             self._unheld(index)
-        self._store_output(self.size)
 
     def _unheld(self, index: int) -> None:
         """The last register takes the remaining inputs in turn, and then starts over."""

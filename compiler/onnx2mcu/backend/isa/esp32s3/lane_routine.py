@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from onnx2mcu.backend.conv.grid import VECTOR, Grid
 from onnx2mcu.backend.conv.packer import Packing
 from onnx2mcu.backend.isa.esp32s3.lane_numbers import (
-    BIAS_BYTES,
+    BIAS_BITS,
     COARSE_BITS,
     DIGIT_SHIFTS,
+    SCALING_BITS,
     SPLIT_GAIN,
     LaneNumbers,
 )
@@ -18,6 +19,9 @@ from onnx2mcu.backend.isa.esp32s3.pie import Load, Pie, lane_kind
 
 _X, _Y = "q0", "q1"
 """Inputs, and later results."""
+_FACTORS = (1 << BIAS_BITS, 1 << 16 | -(1 << COARSE_BITS) & 0xFFFF)
+_BIAS_UNIT, _LESS_COARSE_UNIT, _ONE = 0, 2, 3
+"""The words of a vector of constants, and their lanes."""
 _FEWEST_TURNS = 2
 """Of a loop over a run's vectors."""
 
@@ -63,7 +67,7 @@ class LaneRoutine(Pie):
         self.floor = spare.pop() if numbers.has_floor else ""
         self.widening = [spare.pop() for _ in range(2 * self.widens)]
         multiplies = numbers.multiplier is not None
-        self.factors = spare.pop() if multiplies else ""
+        self.factors = spare.pop() if multiplies or numbers.has_short_bias else ""
         self.halves = [spare.pop() for _ in range(2 * multiplies)]
         holds_weights = self.is_depthwise and grid.alignment == VECTOR
         self.held_weights = spare[: max(len(grid.runs) - 2, 0) * holds_weights]
@@ -76,18 +80,21 @@ class LaneRoutine(Pie):
             self.fill(self.floor, numbers.low, numbers.dtype, t)
         if self.widens:
             self.vector("zero.q", self.widening[1])
+        if numbers.is_scaled:
+            self.emit("ssai", SCALING_BITS)
         if self.factors:
-            self.constant(t, 1 << 16 | -(1 << COARSE_BITS) & 0xFFFF)
-            self.vector("movi.32.q", self.factors, t, 0)
+            for index, word in enumerate(_FACTORS[: 1 + bool(self.halves)]):
+                self.constant(t, word)
+                self.vector("movi.32.q", self.factors, t, index)
         with self._each_record():
-            held = [*self.halves, *self.held_weights]
+            held, bias_bytes = [*self.halves, *self.held_weights], self.records.offsets[1]
             if held:
-                self.emit("addi", self.walker, self.record, BIAS_BYTES)
+                self.emit("addi", self.walker, self.record, bias_bytes)
             for register in held:
                 self.load_vector(Load(register, self.walker))
             with self.turns(self.rows, 1, per_count=True):
                 with self.times(grid.columns, self.columns):
-                    self._pixel(BIAS_BYTES + VECTOR * len(held))
+                    self._pixel(bias_bytes + VECTOR * len(held))
                 if grid.columns > 1:
                     self.add(self.x, grid.row_step - grid.columns * grid.step)
 
@@ -121,11 +128,17 @@ class LaneRoutine(Pie):
         else:
             for index, step in enumerate(steps):
                 self._run(step, starts_sums=index == 0)
-        if self.factors:
+        if self.numbers.has_short_bias:
+            operands = self.stream.take(), self.factors, _BIAS_UNIT
+            self.compute("vsmulas.s16.qacc", operands, self.stream.refill())
+        if self.halves:
             self._multiply_sums()
         self._store_outputs()
 
     def _load_bias(self) -> None:
+        if self.numbers.has_short_bias:
+            self.vector("ldqa.s16.128.ip", self.record, 0)
+            return
         for part, step in ("l.l.128", 16), ("h.l.128", 16), ("l.h.32", 4), ("h.h.32", -36):
             self.vector(f"ld.qacc_{part}.ip", self.record, step)
 
@@ -177,7 +190,7 @@ class LaneRoutine(Pie):
             else:
                 weights = stream.take()
                 if self.widens:
-                    self.widen(weights, *self.widening)
+                    self.widen(weights, self.widening[0], zeros=self.widening[1])
             # The input comes first, and the load of weights that it displaces hides its delay.
             then = (next_input if lane == values - 1 else None) or stream.refill()
             self.compute(name, (weights, _X, lane), then)
@@ -186,8 +199,7 @@ class LaneRoutine(Pie):
         stream.top_up()
 
     def _shift(self, result: str, bits: int, kind: str = "", waits: bool = True) -> None:
-        amount = self.in_register(bits, self.t)
-        self.vector(f"srcmb.{kind or self.kind}.qacc", result, amount, 0, stalls=waits)
+        self.read_sums(kind or self.kind, result, bits, self.t, waits)
 
     def _multiply_sums(self) -> None:
         """Leaves in QACC the sums times their multipliers, less the low bits that cannot matter.
@@ -197,7 +209,7 @@ class LaneRoutine(Pie):
         """
         coarse, fine, (low, high), stream = _X, _Y, self.halves, self.stream
         self._shift(coarse, 0, "s8")
-        self.vector("vsmulas.s16.qacc", coarse, self.factors, 0)
+        self.vector("vsmulas.s16.qacc", coarse, self.factors, _LESS_COARSE_UNIT)
         self._shift(fine, SPLIT_GAIN)
         unused = stream.take()
         self.vector("mov.s16.qacc", unused)
@@ -205,23 +217,29 @@ class LaneRoutine(Pie):
         self._shift(unused, DIGIT_SHIFTS[0])
         self.multiply("s16.qacc", coarse, low)
         self._shift(unused, DIGIT_SHIFTS[1])
-        self.compute("vsmulas.s16.qacc", (stream.take(), self.factors, 1), stream.refill())
+        self.compute("vsmulas.s16.qacc", (stream.take(), self.factors, _ONE), stream.refill())
         self.multiply("s16.qacc", fine, high, stream.refill())
         self._shift(fine, DIGIT_SHIFTS[2])
         self.multiply("s16.qacc", coarse, high)
 
     def _store_outputs(self) -> None:
         numbers, kind, stream = self.numbers, self.kind, self.stream
-        done = sum(DIGIT_SHIFTS) if self.factors else 0
-        for index, shift in enumerate(numbers.shifts):
+        done = sum(DIGIT_SHIFTS) if self.halves else 0
+        for index, shift in enumerate(numbers.shifts if numbers.is_merged else numbers.shifts[:1]):
             result = _Y if index else _X
             self._shift(result, shift - done, waits=not index)
             done = shift
+            if numbers.is_scaled:
+                self.vector("vmul.s16", _X, _X, stream.take(), stalls=1)
             if numbers.has_ceilings:
                 self.vector(f"vmin.{kind}", result, result, stream.take())
             if other := _Y if index else self.floor:
                 self.compute(f"vmax.{kind}", (_X, _X, other), stream.refill())
-        if self.grid.job.y.dtype != numbers.dtype:
+        if not numbers.is_clamped_by_bounds:
+            if not numbers.fits_narrow_lanes:
+                self.vector("mov.s16.qacc", _X)
+            self._shift(_X, 0, "s8", waits=False)
+        if numbers.is_narrowed:
             self.vector("vunzip.8", _X, _Y)
         store = self.store_vector if self.grid.store_bytes == VECTOR else self.store_half
         store(_X, self.out, self.grid.out_step)

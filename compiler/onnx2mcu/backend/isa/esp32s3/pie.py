@@ -137,10 +137,17 @@ class Pie(Xtensa):
         for index in range(4 if value else 0):
             self.vector("movi.32.q", register, temporary, index)
 
-    def widen(self, low: str, high: str, zeros: str) -> None:
-        """The int8 lanes of `low` become int16: the first eight stay, and `high` gets the rest."""
-        self.vector("vcmp.lt.s8", high, low, zeros)
-        self.vector("vzip.8", low, high)
+    def widen(self, low: str, high: str, zeros: str, bits: int = 8) -> None:
+        """The lanes of `low` get twice their `bits`: half stay, and the rest go to `high`."""
+        self.vector(f"vcmp.lt.s{bits}", high, low, zeros)
+        self.vector(f"vzip.{bits}", low, high)
+
+    def read_sums(
+        self, kind: str, result: str, shift: int, temporary: str, waits: bool = True
+    ) -> None:
+        """Shifts QACC, which stays so, and saturates its lanes into `result`."""
+        amount = self.in_register(shift, temporary)
+        self.vector(f"srcmb.{kind}.qacc", result, amount, 0, stalls=waits)
 
     @contextmanager
     def turns(self, count: str, times: float, per_count: bool = False) -> Iterator[None]:
