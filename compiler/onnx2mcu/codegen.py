@@ -11,6 +11,7 @@ from onnx2mcu.folder.fit import fit_warnings
 from onnx2mcu.folder.manifest import FORMAT, Manifest, Provenance
 from onnx2mcu.ir.model import Model
 from onnx2mcu.options import Options
+from onnx2mcu.passes import pad_channels
 from onnx2mcu.report import describe
 from onnx2mcu.report.html import report_html
 from onnx2mcu.schedule import Offers, check_plan, plan_memory
@@ -35,7 +36,10 @@ def generate(
     target = target_named(options.target)
     placement = Placement(options.arena, options.weights, options.code)
     offers, least_ram = Offers(target, placement, cores=options.cores), options.optimize == "ram"
-    schedule = plan_memory(model.graph, model.states, offers, least_ram, options.ram_limit)
+    macs, graph = int(model.graph.macs), model.graph
+    if target.vector_bytes:
+        graph = pad_channels(graph, target.vector_bytes, least_ram or bool(options.ram_limit))
+    schedule = plan_memory(graph, model.states, offers, least_ram, options.ram_limit)
     plan = schedule.plan
     check_plan(plan)
     model = replace(model, graph=plan.graph)
@@ -55,7 +59,7 @@ def generate(
         arena_bytes=plan.size,
         weight_bytes=sources.weight_bytes,
         flash_bytes=sources.weight_bytes + sources.shared_code_bytes + schedule.work.code_bytes,
-        macs=int(model.graph.macs),
+        macs=macs,
         layers=describe.layers(plan, sources.kernels, sources.layer_bytes, noise),
         buffers=describe.buffers(model, plan),
         placement=asdict(placement),

@@ -152,6 +152,4 @@ def test_declared_instructions_are_near_the_emulators(dtype, tmp_path):
     measured = profile(compiled(cases, cases.builder.graph(*outputs), tmp_path, choose)).layers
     ratios = [declared[tuple(layer.shape)] / layer.instructions for layer in measured]
     assert len(ratios) == len(layers)
-    assert 0.8 < min(ratios) <= max(ratios) < 1.25, [
-        *zip(np.round(ratios, 2), measured, strict=True)
-    ]
+    assert 0.8 < min(ratios) <= max(ratios) < 1.25, np.round(ratios, 2)

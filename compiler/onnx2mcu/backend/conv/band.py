@@ -23,8 +23,9 @@ from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.targets import Work
 
-_ROW = Work(12, branches=1, code_bytes=70)
+_ROW = Work(7, branches=1, code_bytes=50)
 """Finding a row of the input, and the turn of the loop."""
+_TEST = Work(5, code_bytes=20)
 _ARGUMENTS = Work(6, code_bytes=24)
 _COPIED_IN_LINE = 8
 """Bytes. For more, compilers call memcpy."""
@@ -42,7 +43,7 @@ class Band(Staging):
     copier: Assembly
 
     def work(self, job: Job, pixels: int) -> Work:
-        row = _ROW + self.copier.work(job.request.target)
+        row = _ROW + job.down.is_padded * _TEST + self.copier.work(job.request.target)
         return self.grid.band_rows(pixels // job.across.outputs) * row
 
 
