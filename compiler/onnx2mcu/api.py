@@ -9,7 +9,7 @@ from onnx2mcu import frontend
 from onnx2mcu.data import Dataset, ImageOptions, load_samples
 from onnx2mcu.data.missing import looks_for_nan
 from onnx2mcu.errors import require
-from onnx2mcu.firmware import Project, make_vectors, write_project
+from onnx2mcu.firmware import FlashMode, Module, Project, PsramMode, make_vectors, write_project
 from onnx2mcu.folder.manifest import Manifest
 from onnx2mcu.folder.naming import checked_name, default_name
 from onnx2mcu.folder.stored import Folder, open_folder, reading
@@ -116,8 +116,10 @@ def profile_board(folder: StrPath, port: SerialPort | str) -> BoardProfile:
     return profile_on_board(open_folder(Path(folder)), _serial_port(port))
 
 
-def project(folder: StrPath, output: StrPath) -> Project:
+def project(
+    folder: StrPath, output: StrPath, flash_mode: FlashMode = "dio", psram: PsramMode | None = None
+) -> Project:
     """Writes or updates an ESP-IDF application that tests and serves the folder's model."""
     with reading(Path(folder)) as opened:
         vectors = make_vectors(opened, exact_outputs(opened.model))
-        return write_project(opened, Path(output), vectors)
+        return write_project(opened, Path(output), vectors, Module(flash_mode, psram))

@@ -10,6 +10,7 @@
  *   I               invokes the model  -> done STATUS
  *   S               runs to a hook     -> at HOOK, or done STATUS
  *   C HOOK          the cycles to it   -> ok CYCLES
+ *   P ON            preloads or not    -> ok, or bad without --preload
  *
  * Any other session is answered with `lost`, which is how the host learns of a reset. */
 #include <stdio.h>
@@ -136,6 +137,11 @@ static char serve_until_run(void)
             read_arena(first, strtoul(rest, NULL, 16));
         } else if (command == 'C' && first <= MODEL_LAYER_COUNT) {
             answer("ok", firmware_cycles((int)first));
+#ifdef MODEL_PRELOADS
+        } else if (command == 'P') {
+            MODEL_PRELOADS = first != 0;
+            answer("ok", 0);
+#endif
         } else if (command && strchr("HZIS", command)) {
             return command;
         } else {

@@ -34,6 +34,33 @@ static long first_difference(const model_tensor *output, const uint8_t *wanted)
     return -1;
 }
 
+/* Folders of format 1 have no such test. */
+static bool run_layers(void)
+{
+#ifdef MODEL_SELF_TEST_IN
+    int layer;
+    if (!MODEL_SELF_TEST_IN(model_arena(), MODEL_ARENA_BYTES, &layer)) {
+        if (layer < 0) {
+            printf("FAIL: the model stopped with an error in its self-test\n");
+            return false;
+        }
+        const bool is_streamed = layer > 0 && !model_layers[layer - 1].has_hook;
+        printf("FAIL: the first wrong layer is %s%s\n", model_layers[layer].text,
+               is_streamed ? ", or one streamed with it" : "");
+        return false;
+    }
+#endif
+    return true;
+}
+
+static void print_remedy(void)
+{
+#if defined(MODEL_SELF_TEST_IN) && !defined(O2M_NO_ASSEMBLY)
+    printf("Define O2M_NO_ASSEMBLY, as CMakeLists.txt shows, to build the kernels as C.\n");
+#endif
+    printf("`onnx2mcu verify --port` compares the chip with the host value by value.\n");
+}
+
 static bool run_vectors(void)
 {
     const uint8_t *next = model_vectors;
@@ -81,9 +108,14 @@ bool firmware_self_test(void)
 {
     printf("onnx2mcu model %s, fingerprint %s\n", MODEL_NAME, MODEL_FINGERPRINT);
     model_reset();
-    const bool passed = run_vectors();
+    const bool passed = run_layers() && run_vectors();
+    if (!passed) {
+        print_remedy();
+    }
     model_reset();
-    print_layers();
+    if (passed) {
+        print_layers();
+    }
     fflush(stdout);
     return passed;
 }

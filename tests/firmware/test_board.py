@@ -1,7 +1,10 @@
 import json
+import re
 import subprocess
+from unittest.mock import patch
 
 import pytest
+import serial
 
 import onnx2mcu
 from onnx2mcu import SerialPort, ToolError
@@ -39,6 +42,18 @@ def test_float_and_streamed_models_pass_their_self_test(tmp_path):
     assert "PASS" in log and "with next" in log and '%s "\\??/' in log
 
 
+def test_the_port_opens_with_the_reset_and_boot_lines_released(cnn):
+    lines, really_open = [], serial.Serial.open
+
+    def noting(port):
+        lines.append((port.dtr, port.rts))
+        really_open(port)
+
+    with FakeBoard(cnn[1]) as board, patch.object(serial.Serial, "open", noting):
+        assert onnx2mcu.profile_board(cnn[0], board.port).difference is None
+    assert lines == [(False, False)]
+
+
 def test_verify_and_profile_from_the_command_line(cnn):
     folder, firmware = cnn
     with FakeBoard(firmware) as board:
@@ -60,7 +75,10 @@ def test_wrong_weights_fail_at_boot_and_their_layer_is_named(tmp_path):
     start = source.index("{", source.index(f"net_layer_{index}_"))
     (folder / "net_weights.c").write_text(f"{source[:start]}{{ 50 + {source[start + 1 :]}")
     firmware = build_firmware(folder, tmp_path / "app")
-    assert "FAIL: test vector 0 differs" in boot_log(firmware)
+    log = boot_log(firmware)
+    assert (
+        re.search("FAIL: the first wrong layer is .* depthwise", log) and "O2M_NO_ASSEMBLY" in log
+    )
     with FakeBoard(firmware) as board:
         result = onnx2mcu.verify(folder, port=board.port)
     assert not result.passed and result.difference.layer_name == "depthwise"

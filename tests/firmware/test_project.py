@@ -38,6 +38,37 @@ def test_running_again_keeps_edits_and_follows_the_model(tmp_path):
     assert "net.c.edited" in notices and "sdkconfig.defaults.new" in notices
 
 
+@pytest.mark.parametrize(
+    ("target", "placement", "module", "wanted", "unwanted"),
+    [
+        ("esp32", {}, {}, "MHZ_240 FLASHMODE_DIO FLASHFREQ_80M", "SPIRAM"),
+        ("esp32c3", {}, {"flash_mode": "qio"}, "FLASHMODE_QIO", "FLASHMODE_DIO"),
+        (
+            "esp32s3",
+            {"arena": "psram"},
+            {},
+            "MODE_OCT EXTERNAL_MEMORY DATA_CACHE_64KB",
+            "MODE_QUAD",
+        ),
+        ("esp32s3", {"weights": "psram"}, {"psram": "quad"}, "SPIRAM MODE_QUAD", "MODE_OCT"),
+        ("esp32p4", {"weights": "psram"}, {}, "EXPERIMENTAL_FEATURES SPEED_200M", "SPEED_80M"),
+    ],
+)
+def test_the_settings_suit_the_module(tmp_path, target, placement, module, wanted, unwanted):
+    folder = compiled(small_cnn(tmp_path), target=target, **placement)
+    notices = onnx2mcu.project(folder, tmp_path / "app", **module).notices
+    defaults = (tmp_path / "app/sdkconfig.defaults").read_text()
+    assert all(f"{key}=y" in defaults for key in wanted.split()) and f"{unwanted}=y" not in defaults
+    assert ("--psram quad" in str(notices)) == ("MODE_OCT" in wanted)
+
+
+def test_caches_stay_small_where_the_model_needs_the_ram(tmp_path):
+    file = compiled(small_cnn(tmp_path), target="esp32s3") / "net.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"arena_bytes": 250_000}))
+    onnx2mcu.project(file.parent, tmp_path / "app")
+    assert "CACHE" not in (tmp_path / "app/sdkconfig.defaults").read_text()
+
+
 def test_a_large_model_gets_a_partition_table(tmp_path):
     g = OnnxGraph()
     model = g.save(tmp_path / "net.onnx", g.MatMul(g.input(1, 600), g.weights(600, 500)))
@@ -56,6 +87,8 @@ def test_what_cannot_be_an_application_is_refused(tmp_path):
         onnx2mcu.project(compiled(model), tmp_path / "out")
     with pytest.raises(InputError, match="did not write"):
         onnx2mcu.project(tmp_path / "out", compiled(model, tmp_path / "other"))
+    with pytest.raises(InputError, match="--psram is for the esp32s3"):
+        onnx2mcu.project(tmp_path / "out", app, psram="octal")
     onnx2mcu.project(tmp_path / "out", app)
     with pytest.raises(InputError, match="application of the model 'net'"):
         onnx2mcu.project(compiled(model, tmp_path / "b", name="b"), app)
@@ -67,6 +100,7 @@ def test_what_cannot_be_an_application_is_refused(tmp_path):
         ("esp32c3", {"arena_bytes": 321_000}, {}, "321,000 bytes of internal RAM"),
         ("esp32", {"weight_bytes": 200_000}, {"weights": "internal"}, "Try --weights flash"),
         ("esp32", {"weight_bytes": 4_200_000}, {}, "mapped flash"),
+        ("esp32", {"weight_bytes": 4_200_000}, {"weights": "psram"}, "mapped flash"),
         ("esp32s2", {"weight_bytes": 4_130_000}, {}, "mapped flash"),
         ("esp32c3", {"weight_bytes": 8_400_000}, {}, "mapped flash"),
         ("esp32", {"code": 140_000}, {"code": "internal"}, "instruction RAM"),

@@ -16,7 +16,7 @@ from onnx2mcu.cli import results
 from onnx2mcu.cli.terminal import complain, print_json, progress_bar
 from onnx2mcu.data import ImageOptions
 from onnx2mcu.errors import InputError, Onnx2McuError, require
-from onnx2mcu.firmware import CMAKE_FUNCTION
+from onnx2mcu.firmware import CMAKE_FUNCTION, FlashMode, PsramMode
 from onnx2mcu.options import (
     ArenaPlace,
     CodePlace,
@@ -235,11 +235,17 @@ def profile_command(
 def project_command(
     folder: args.OutputFolder,
     output: Annotated[Path, Option("-o", "--output", metavar="APP", help="The folder to write.")],
+    flash_mode: Annotated[
+        FlashMode, Option(help="qio is nearly twice as fast, where the module allows it.")
+    ] = "dio",
+    psram: Annotated[
+        PsramMode | None, Option(help="The mode of an ESP32-S3 module's PSRAM. Default: octal.")
+    ] = None,
     as_json: args.AsJson = False,
 ) -> None:
     """Write an ESP-IDF application that tests the model at boot and answers `--port`."""
     with progress_bar("Writing the application"):
-        result = api.project(folder, output)
+        result = api.project(folder, output, flash_mode, psram)
     print_json(asdict(result)) if as_json else results.show_project(result)
 
 

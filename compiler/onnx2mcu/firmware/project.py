@@ -8,6 +8,7 @@ from pathlib import Path
 
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.firmware.old_samples import remove_old_samples
+from onnx2mcu.firmware.settings import Module
 from onnx2mcu.firmware.vectors import Vectors
 from onnx2mcu.folder.edits import Ledger, Role, plan_update
 from onnx2mcu.folder.fit import float_warnings, tight_demands
@@ -73,7 +74,7 @@ def _component_files(folder: Folder, component: str) -> dict[str, bytes]:
 
 
 def _application_files(
-    folder: Folder, target: Target, component: str, vectors: Vectors
+    folder: Folder, target: Target, component: str, vectors: Vectors, module: Module
 ) -> dict[str, bytes]:
     partition = _partition(folder.manifest["flash_bytes"] + len(vectors.data))
     values = {
@@ -84,6 +85,9 @@ def _application_files(
         "component": Path(component).name,
         "vectors": vectors,
         "partition": partition,
+        "settings": list(module.settings(folder.manifest, target)),
+        "has_self_test": folder.manifest["format"] > 1,
+        "preloads": "onnx2mcu_preload.h" in folder.manifest["files"],
         "watchdog_seconds": _watchdog_seconds(folder.manifest),
     }
     at_top = ["CMakeLists.txt", "sdkconfig.defaults", *(["partitions.csv"] if partition else [])]
@@ -134,7 +138,7 @@ def _update(app: Path, name: str, component: str, files: dict[str, bytes]) -> li
     return update.notices
 
 
-def write_project(folder: Folder, app: Path, vectors: Vectors) -> Project:
+def write_project(folder: Folder, app: Path, vectors: Vectors, module: Module) -> Project:
     manifest, target = folder.manifest, target_named(folder.manifest["target"])
     component = f"components/onnx2mcu_{folder.name}"
     require(
@@ -142,6 +146,7 @@ def write_project(folder: Folder, app: Path, vectors: Vectors) -> Project:
         f"{folder.path} was compiled for {target.name}, and `project` writes ESP-IDF "
         "applications. Compile with an ESP32 chip as --target.",
     )
+    module.check(target)
     require(app.is_dir() or not app.exists(), f"-o {app} is a file, not a folder.")
     require(
         folder.path.resolve() not in (app.resolve(), (app / component).resolve()),
@@ -150,10 +155,10 @@ def write_project(folder: Folder, app: Path, vectors: Vectors) -> Project:
     tight = tight_demands(manifest, target, len(vectors.data))
     refusals = [demand.words(target) for demand in tight if demand.cannot_link]
     require(not refusals, f"The application could not be linked. {' '.join(refusals)}")
-    files = _application_files(folder, target, component, vectors)
+    files = _application_files(folder, target, component, vectors, module)
     notices = _update(app, folder.name, component, files)
     notices += [WARNING + demand.words(target) for demand in tight]
-    notices += float_warnings(manifest, target)
+    notices += float_warnings(manifest, target) + module.notices(manifest, target)
     if target.idf_target is None:
         notices.append("The model is portable: choose a chip with `idf.py set-target` first.")
     return Project(str(app), sorted(files), notices + folder.notices)

@@ -86,7 +86,8 @@ def _demands(manifest: Manifest, target: Target, more_constants: int) -> Iterato
     if target.mapped_flash is not None:
         parts = _placed(manifest, "flash")
         code = parts.get("code", 0) if target.isa != "xtensa" else 0  # Xtensa maps code apart.
-        mapped = parts.get("weights", 0) + code + more_constants
+        copied = _placed(manifest, "psram").get("weights", 0)
+        mapped = parts.get("weights", 0) + copied + code + more_constants
         remedies = [*_smaller_types(manifest), "a chip that maps more", "a smaller model"]
         yield Demand("mapped flash", mapped, target.mapped_flash, IDF_FLASH_ALLOWANCE, remedies)
 
@@ -123,6 +124,17 @@ def float_warnings(manifest: Manifest, target: Target) -> list[str]:
     ]
 
 
+def _early_psram_warnings(manifest: Manifest, target: Target) -> list[str]:
+    has_assembly = any("mac16" in layer["kernel"] for layer in manifest["layers"])
+    if not (target.psram_loses_stores and has_assembly and _placed(manifest, "psram").get("arena")):
+        return []
+    return [
+        f"{WARNING}Before revision 3 an ESP32 can lose what assembly stores to PSRAM, so the "
+        "kernels are built as slower C. For a newer chip, set CONFIG_ESP32_REV_MIN_3, or under "
+        "Arduino build with -DO2M_MAC16=1."
+    ]
+
+
 def fit_warnings(manifest: Manifest, target: Target) -> list[str]:
     if target.idf_target is None:
         return []
@@ -130,4 +142,4 @@ def fit_warnings(manifest: Manifest, target: Target) -> list[str]:
     warnings = [WARNING + demand.words(target) for demand in tight]
     if not any(demand.cannot_link for demand in tight):
         warnings += _partition_warnings(manifest)
-    return warnings + float_warnings(manifest, target)
+    return warnings + float_warnings(manifest, target) + _early_psram_warnings(manifest, target)

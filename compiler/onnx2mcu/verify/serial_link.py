@@ -100,7 +100,11 @@ class Link:
 @contextmanager
 def open_link(name: str, baud: int, patience: float) -> Iterator[Link]:
     try:
-        port = serial.Serial(name, baud, timeout=0.05, write_timeout=_REPEAT_SECONDS)
+        port = serial.Serial(None, baud, timeout=0.05, write_timeout=_REPEAT_SECONDS)
+        # Some boards wire these straight to their reset and boot pins.
+        port.dtr = port.rts = False
+        port.port = name
+        port.open()
     except (OSError, ValueError) as error:
         raise ToolError(
             f"--port {name} cannot be opened: {printable(str(error))}. Plug the board in, close "
