@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-from onnx2mcu.data import ImageOptions
+from onnx2mcu.data import ImageOptions, RecordingOptions
 from onnx2mcu.errors import require
 from onnx2mcu.ir.model import Model
 from onnx2mcu.targets import TARGETS, Target, target_named
@@ -41,6 +41,9 @@ class Options:
     code: CodePlace = "flash"
     cores: int = 1
     preload: bool = False
+    recordings: RecordingOptions = field(default_factory=RecordingOptions)
+    streams: Sequence[str | tuple[str, int, int]] = ()
+    """Each is "INPUT:AXIS:STEP", or the three."""
 
     @property
     def calibrates(self) -> bool:

@@ -17,7 +17,7 @@ from onnx2mcu.backend.program import Program, write_program
 from onnx2mcu.backend.self_test import self_test
 from onnx2mcu.backend.symbols import Constant, Symbols
 from onnx2mcu.ir.graph import Node, Tensor
-from onnx2mcu.ir.model import Model, Port
+from onnx2mcu.ir.model import History, Model, Port
 from onnx2mcu.ir.plan import WORD, Plan
 from onnx2mcu.ir.types import BOOL, FLOAT, INT32, limits
 from onnx2mcu.resources import RUNTIME_C, render
@@ -84,9 +84,12 @@ def _runtime_headers(names: Iterable[str]) -> dict[str, str]:
 
 
 def _state_starts(model: Model, symbols: Symbols) -> list[str | None]:
-    """The constant that each state starts from, or None where that is all zero bytes."""
-    starts = [model.start_of(state) for state in model.states]
-    return [symbols.constant(f"start_{i}", x) if x.any() else None for i, x in enumerate(starts)]
+    """The constant that each state, or each slot of a ring, starts from. None for zero bytes."""
+    starts = [s.start if isinstance(s, History) else model.start_of(s) for s in model.states]
+    return [
+        symbols.constant(f"start_{i}", x) if any(x.tobytes()) else None
+        for i, x in enumerate(starts)
+    ]
 
 
 def _calling_bytes(plan: Plan) -> int:
@@ -137,6 +140,7 @@ def write_c(
         "name": name,
         "NAME": name.upper(),
         "target": target,
+        "streams": {model.public_inputs.index(stream.input): stream for stream in model.streams},
         "program": program,
         "starts": _state_starts(model, symbols),
         "symbols": symbols,

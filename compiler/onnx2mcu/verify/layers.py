@@ -84,10 +84,14 @@ def _findings(folder: Folder, inputs: Sequence[Array], trace: Trace) -> Iterator
             if have is not None and (words := mismatch(want.array, have, want.allowed)):
                 yield Finding(words, layers[position])
     if not trace.fault:
-        ends = [*model.public_outputs, *(state.output for state in model.states)]
-        for index, have in zip(ends, trace.outputs + trace.next_states, strict=True):
-            want = _value(graph.outputs[index], values)
-            if words := mismatch(want.array, have.reshape(want.array.shape), want.allowed):
+        ends = [_value(y, values) for y in graph.outputs]
+        arrays = [end.array for end in ends]
+        wanted = [(arrays[index], ends[index].allowed) for index in model.public_outputs]
+        for state in model.states:
+            held = values[graph.inputs[state.input]].array
+            wanted.append((model.next_of(state, held, arrays), ends[state.output].allowed))
+        for (array, allowed), have in zip(wanted, trace.outputs + trace.next_states, strict=True):
+            if words := mismatch(array, have.reshape(array.shape), allowed):
                 yield Finding(f"a result is lost after its layer has run: {words}")
 
 
