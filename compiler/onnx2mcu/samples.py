@@ -55,6 +55,7 @@ def _with_states(model: Model, public: Samples, progress: Progress) -> Samples:
         # In a file, so that memory does not grow with the number of samples.
         with tempfile.TemporaryFile() as file:
             states[state.input] = np.memmap(file, port.dtype, "w+", shape=(most + 1, *port.shape))
+        states[state.input][0] = port.from_stored(model.start_of(state))
 
     def sample_at(index: int) -> Sequence[Array]:
         values = dict(zip(model.public_inputs, public[index % count], strict=True))

@@ -33,7 +33,7 @@ def dense():
     ("contents", "words"),
     [
         (b"", "empty"),
-        (b"\x18\0\0\0TFL3" + bytes(64), "tf2onnx"),
+        (b"\x18\0\0\0TFL3" + bytes(64), "starts like TensorFlow Lite"),
         (LFS_POINTER, "git lfs pull"),
         (zipped("archive/data.pkl"), "is a PyTorch checkpoint, not ONNX"),
         (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "is a PyTorch checkpoint, not ONNX"),

@@ -42,7 +42,7 @@ STORED = {
     "Normalize": "axes epsilon center",
     "Origin": "name onnx_nodes positions",
     "Pad": "before after value",
-    "Port": "name shape dtype quant channels_last frame rows is_count",
+    "Port": "name shape dtype quant channels_last frame rows is_count start",
     "Quant": "scale zero_point axis",
     "Quantize": "quant dtype",
     "Recall": "axis start step count cursor",

@@ -148,6 +148,8 @@ def show_verification(result: Verification) -> None:
     if worst := Verdict(tuple(accuracy.parts)).worst:
         worth = "" if worst.agreement is None else f", which counts as {worst.sqnr:.1f} dB"
         say(f"Weakest part: {worst}{worth}")
+    if worst := Verdict(tuple(result.litert)).worst:
+        say(f"Against LiteRT's reference kernels, the weakest part: {worst}")
     if accuracy.confusion and accuracy.confusion.cells:
         _show_confusion(accuracy.confusion)
     if accuracy.top1 is not None:

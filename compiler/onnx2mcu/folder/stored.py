@@ -20,6 +20,8 @@ from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.types import Array
 
 SUFFIX = ".verify.npz"
+TFLITE_TENSOR = "onnx2mcu:tflite"
+"""An unread constant of the stored ONNX model, with the file that it was translated from."""
 _CALIBRATED = ("int8", "int16", "auto")
 
 

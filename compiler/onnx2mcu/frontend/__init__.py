@@ -1,7 +1,7 @@
-"""ONNX file to IR: the only stage that knows protobuf, opsets and onnxsim."""
+"""A model file to IR: the only stage that knows file formats, opsets and onnxsim."""
 
-from onnx2mcu.frontend.onnx.inspection import InspectedLayer, InspectedPort, Inspection, inspect
-from onnx2mcu.frontend.onnx.loading import Loaded, load, model_sha256
+from onnx2mcu.frontend.inspection import InspectedLayer, InspectedPort, Inspection, inspect
+from onnx2mcu.frontend.loading import Loaded, load, model_sha256
 
 __all__ = [
     "InspectedLayer",

@@ -42,7 +42,7 @@ class Rows:
     """They are its centre and size, and not two corners."""
 
 
-@stored_as("Port", "name shape dtype quant channels_last frame rows is_count")
+@stored_as("Port", "name shape dtype quant channels_last frame rows is_count start")
 @dataclass(frozen=True, eq=False)
 class Port:
     """An argument of NAME_run. The graph's tensor has its shape, but maybe another type."""
@@ -59,6 +59,8 @@ class Port:
     rows: Rows | None = None
     is_count: bool = False
     """It counts another output's rows. It lies in the arena, but NAME_run does not take it."""
+    start: Array | None = None
+    """A state's first value, in the port's own type, where the model states one."""
 
     def to_stored(self, value: Array, stored: DType) -> Array:
         if self.quant is None or stored == self.dtype:
@@ -153,6 +155,8 @@ class Model:
     def start_of(self, state: State) -> Array:
         if isinstance(state, History):
             return np.broadcast_to(state.start, self.graph.inputs[state.input].shape)
+        if (port := self.inputs[state.input]).start is not None:
+            return port.to_stored(port.start, self.graph.inputs[state.input].dtype)
         return self.zeros_of(state.input)
 
     def next_of(self, state: State, held: Array, outputs: Sequence[Array]) -> Array:

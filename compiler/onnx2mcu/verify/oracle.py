@@ -24,10 +24,11 @@ class OracleUnavailable(Exception):
 class Oracle:
     """Keeps its own states and a stream's window from call to call, as the C does."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, session: Any = None) -> None:
+        """`session` is another runtime with ONNX Runtime's `run`."""
         self._model = model = folder.model
         try:
-            self._session = _session(with_unsigned_weights(folder.onnx) or folder.onnx)
+            self._session = session or _session(with_unsigned_weights(folder.onnx) or folder.onnx)
         except OracleUnavailable:
             self._session = _session(folder.onnx)
         self._feeds = {
@@ -100,6 +101,8 @@ def _session(model: bytes) -> Any:
 
 
 def _start(port: Port) -> Array:
+    if port.start is not None:
+        return port.start
     zeros = np.zeros(port.shape, port.dtype)
     if port.quant is None or port.dtype.kind == "f":
         return zeros

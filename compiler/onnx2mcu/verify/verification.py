@@ -9,6 +9,7 @@ from onnx2mcu.data import Dataset
 from onnx2mcu.errors import require
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.model import Samples
+from onnx2mcu.judge import Finding
 from onnx2mcu.progress import Progress, silent
 from onnx2mcu.targets import target_named
 from onnx2mcu.verify.accuracy import Accuracy, Scorer, is_quantized
@@ -17,6 +18,7 @@ from onnx2mcu.verify.chunks import Chunks
 from onnx2mcu.verify.classes import truth_of
 from onnx2mcu.verify.cores import Core
 from onnx2mcu.verify.harness import core_type, open_harness
+from onnx2mcu.verify.litert import LiteRtCheck, litert_difference
 from onnx2mcu.verify.machine import DEFAULT_BUILD, BuildOptions, Host
 from onnx2mcu.verify.quality import shortfall
 from onnx2mcu.verify.ranges import InputRange, RangeCheck
@@ -38,6 +40,8 @@ class Verification:
     notices: list[str]
     inputs: list[InputRange]
     """Empty unless samples were given."""
+    litert: list[Finding]
+    """For a .tflite model, each part of each output against LiteRT, where that is installed."""
 
 
 @dataclass(frozen=True)
@@ -90,11 +94,13 @@ def verify_with(
     recorded = folder.manifest.get("classes", ())
     truth, label_notices = truth_of(folder.model, dataset, recorded, expected.classes)
     scorer, ranges = Scorer(folder, truth), RangeCheck(folder)
+    litert = LiteRtCheck(folder)
     task, done = f"Verifying on {runner.place}", 0
     progress(task, done, len(samples))
     try:
         with closing(checker.outputs()) as checked:
             for call, outputs in enumerate(checked, 1):
+                litert.add(calls[call - 1], None if call % calls.per_sample else outputs)
                 if call % calls.per_sample:
                     scorer.pass_by(calls[call - 1])
                     continue
@@ -111,8 +117,11 @@ def verify_with(
     made_up, min_sqnr = dataset is None, expected.min_sqnr
     if min_sqnr is not None or (is_quantized(folder) and not made_up):
         difference = difference or shortfall(accuracy, folder.manifest, min_sqnr, made_up)
+    against_litert = litert.parts
+    if not (made_up and is_quantized(folder)):
+        difference = difference or litert_difference(against_litert, accuracy.parts)
     notices = [*(_SEEDED if dataset is None else dataset.notices), *label_notices]
-    notices += [*ranges.notices(), *scorer.notices, *folder.notices]
+    notices += [*ranges.notices(), *scorer.notices, *litert.notices, *folder.notices]
     if foreign := _foreign_parts(folder, runner, expected.model_sha256):
         message = " ".join([difference.message, *foreign] if difference else foreign)
         difference = replace(difference or Difference(""), message=message)
@@ -126,6 +135,7 @@ def verify_with(
         accuracy=accuracy,
         notices=notices,
         inputs=ranges.results(),
+        litert=against_litert,
     )
 
 

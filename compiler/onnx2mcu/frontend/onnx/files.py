@@ -12,7 +12,6 @@ from onnx2mcu.errors import InputError, require
 from onnx2mcu.frontend.onnx import protos
 from onnx2mcu.frontend.onnx.limits import MOST_FILE_BYTES, MOST_NESTING, check_shape
 from onnx2mcu.frontend.onnx.protos import quoted
-from onnx2mcu.text import printable
 
 _HEAD_BYTES = 4096
 _LFS = rb"version https://git-lfs"
@@ -21,11 +20,6 @@ _FROM_TORCH = "Load it in PyTorch and write ONNX with `torch.onnx.export`"
 _FROM_KERAS = 'Load it in Keras and write ONNX with `model.export(path, format="onnx")`'
 _LOOKALIKES = (
     (_LFS, _FETCH_LFS),
-    (
-        rb".{4}TFL3",
-        "a TensorFlow Lite (.tflite) model, not ONNX. "
-        "Convert it with `python -m tf2onnx.convert --tflite FILE --output model.onnx`",
-    ),
     (rb".{4}ORTM", "in ONNX Runtime's .ort format. Use the .onnx file that it was made from"),
     (rb".{4}ET\d\d", f"an ExecuTorch program, not ONNX. Take its source model. {_FROM_TORCH}"),
     (
@@ -60,21 +54,17 @@ _LOOKALIKES = (
 )
 
 
-def read_model(path: Path) -> tuple[onnx.ModelProto, bytes]:
-    """The model with its external weights put inline, parsed and as bytes."""
-    try:
-        data = _contents(path)
-        model = _parse(data)
-        external = [
-            tensor
-            for tensor in protos.stored_tensors(model)
-            if tensor.data_location == onnx.TensorProto.EXTERNAL
-        ]
-        _check_bytes(len(data) + sum(map(_byte_count, external)))
-        for tensor in external:
-            _put_inline(tensor, path.parent)
-    except InputError as error:
-        raise InputError(f"{printable(path.name or str(path))}: {error}") from error
+def parse_model(data: bytes, folder: Path) -> tuple[onnx.ModelProto, bytes]:
+    """The model with the external weights from `folder` put inline, parsed and as bytes."""
+    model = _parse(data)
+    external = [
+        tensor
+        for tensor in protos.stored_tensors(model)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL
+    ]
+    _check_bytes(len(data) + sum(map(_byte_count, external)))
+    for tensor in external:
+        _put_inline(tensor, folder)
     return model, model.SerializeToString() if external else data
 
 
@@ -85,11 +75,11 @@ def _check_bytes(count: int) -> None:
     )
 
 
-def _contents(path: Path) -> bytes:
+def file_contents(path: Path) -> bytes:
     try:
         require(path.exists(), f"there is no such file in {quoted(str(path.parent))}")
-        require(not path.is_dir(), "this is a folder. Give the .onnx file itself")
-        require(path.is_file(), "this is not a regular file. Give an .onnx file")
+        require(not path.is_dir(), "this is a folder. Give the .onnx or .tflite file itself")
+        require(path.is_file(), "this is not a regular file. Give an .onnx or .tflite file")
         _check_bytes(path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
@@ -121,7 +111,9 @@ def _parse(data: bytes) -> onnx.ModelProto:
         data[0] != 0x08,
         "the file starts like ONNX, but is truncated or damaged. Export or download it again",
     )
-    raise InputError("this is not an ONNX model. Give the .onnx file that your exporter wrote")
+    raise InputError(
+        "this is not an ONNX model, nor TensorFlow Lite. Give the file that your exporter wrote"
+    )
 
 
 def _byte_count(tensor: onnx.TensorProto) -> int:

@@ -17,6 +17,7 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Node, Origin, Tensor
 from onnx2mcu.ir.model import Model, Port
+from onnx2mcu.ir.rewrite import rewrite
 from onnx2mcu.ir.traits import Effect
 from onnx2mcu.ir.types import BOOL, FLOAT, Quant
 from onnx2mcu.lowering import Format
@@ -44,9 +45,25 @@ class _Held(NamedTuple):
 
 def import_quantized(model: Model) -> Model:
     """The regions between Dequantize and Quantize in integers, and ports that hold integers."""
+    if any(node.op.subgraphs for node in model.graph.nodes):
+        model = replace(model, graph=rewrite(model.graph, _imported_loop))
     if not any(isinstance(node.op, ops.Conversion) for node in model.graph.nodes):
         return model
     return _Importer(model).run()
+
+
+def _imported_loop(
+    builder: Builder, node: Node, inputs: Sequence[Tensor]
+) -> Sequence[Tensor] | None:
+    """A body that takes and gives integers is a quantized model of its own."""
+    if not isinstance(node.op, ops.Scan) or any(
+        x.dtype == FLOAT for x in node.inputs + node.outputs
+    ):
+        return None
+    body = node.op.body
+    ends = (tuple(Port("", x.shape, x.dtype) for x in side) for side in (body.inputs, body.outputs))
+    body = import_quantized(Model(body, next(ends), next(ends))).graph
+    return builder.add_all(replace(node.op, body=body), *inputs)
 
 
 class _Importer:

@@ -1,14 +1,13 @@
 """From a file to the IR, or to one message with every reason why not."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx2mcu.errors import InputError
-from onnx2mcu.frontend.onnx.files import read_model
 from onnx2mcu.frontend.onnx.fixed_inputs import fix_inputs
 from onnx2mcu.frontend.onnx.lowering import lower_model
+from onnx2mcu.frontend.reading import read_source
 from onnx2mcu.ir.model import Model
 from onnx2mcu.ir.types import Shape
 from onnx2mcu.text import printable
@@ -20,14 +19,15 @@ _MOST_SHOWN = 40
 class Loaded:
     model: Model
     onnx: bytes
-    """The file as it was, but for external weights and fixed inputs, which are put inline."""
+    """The file as it was, but for external weights and fixed inputs, which are put inline.
+    For a .tflite file, its translation."""
     sha256: str
     """As `model_sha256` gives it."""
 
 
 def model_sha256(path: Path) -> str:
     """Of the file, with any external weights put inline."""
-    return hashlib.sha256(read_model(path)[1]).hexdigest()
+    return read_source(path).sha256
 
 
 def load(
@@ -36,15 +36,16 @@ def load(
     input_values: Mapping[str, float] | None = None,
     most_boxes: int | None = None,
 ) -> Loaded:
-    proto, data = read_model(path)
-    sha256 = hashlib.sha256(data).hexdigest()
-    if input_values:
-        input_shapes = fix_inputs(proto, input_values, input_shapes)
-        data = proto.SerializeToString()
-    outcome = lower_model(proto, input_shapes, most_boxes)
-    if outcome.model is not None:
-        return Loaded(outcome.model, data, sha256)
-    name, problems = printable(path.name), outcome.problems
+    source = read_source(path)
+    name, problems = printable(path.name), source.problems
+    if not problems:
+        if input_values:
+            input_shapes = fix_inputs(source.proto, input_values, input_shapes)
+        stored = source.for_verify(is_edited=bool(input_values))
+        outcome = lower_model(source.proto, input_shapes, most_boxes)
+        if outcome.model is not None:
+            return Loaded(source.with_variables(outcome.model), stored, source.sha256)
+        problems = outcome.problems
     if len(problems) == 1:
         raise InputError(f"{name}: {problems[0]}")
     lines = [f"{name} has {len(problems)} problems:", *problems[:_MOST_SHOWN]]

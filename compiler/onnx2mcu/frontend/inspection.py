@@ -7,10 +7,10 @@ from pathlib import Path
 import onnx
 
 from onnx2mcu.frontend.onnx import ports, protos
-from onnx2mcu.frontend.onnx.files import read_model
 from onnx2mcu.frontend.onnx.fixed_inputs import fix_inputs
 from onnx2mcu.frontend.onnx.lowering import lower_model
 from onnx2mcu.frontend.onnx.walk import RunTimeNode
+from onnx2mcu.frontend.reading import read_source
 from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Shape
 
@@ -50,18 +50,22 @@ class Inspection:
 def inspect(
     path: Path, input_shapes: Mapping[str, Shape], input_values: Mapping[str, float] | None = None
 ) -> Inspection:
-    """Raises InputError only for a file that cannot be read as ONNX, or a bad input value."""
-    proto, _ = read_model(path)
+    """Raises InputError only for a file that cannot be read as a model, or a bad input value."""
+    source = read_source(path)
+    proto, own = source.proto, {name for ends in source.variables for name in ends}
     outcome = lower_model(proto, fix_inputs(proto, input_values or {}, input_shapes))
     parameters = {tensor for step in outcome.steps for tensor in step.parameters}
+    inputs = map(_port, ports.true_inputs(proto.graph), outcome.inputs)
+    outputs = map(_port, proto.graph.output, outcome.outputs)
+    kept = [f"The file's {len(source.variables)} variables are state."] if own else []
     return Inspection(
-        inputs=list(map(_port, ports.true_inputs(proto.graph), outcome.inputs)),
-        outputs=list(map(_port, proto.graph.output, outcome.outputs)),
+        inputs=[port for port in inputs if port.name not in own],
+        outputs=[port for port in outputs if port.name not in own],
         layers=list(map(_layer, outcome.steps)),
         macs=sum(step.macs for step in outcome.steps),
         parameters=sum(tensor.size for tensor in parameters),
-        unsupported=outcome.problems,
-        notices=outcome.notices,
+        unsupported=list(source.problems or outcome.problems),
+        notices=kept + outcome.notices,
     )
 
 
