@@ -23,6 +23,11 @@ def cells(read):
     return net.model(net.layer(read(net, following), 4), following, states=[State(1, 1)])
 
 
+@pytest.fixture(autouse=True)
+def short_replays(monkeypatch):
+    monkeypatch.setattr("onnx2mcu.samples._MOST_NODE_RUNS", 4000)
+
+
 def quantized(model):
     frames = [sample[:1] for sample in normal(model, 128)]
     samples = samples_for_all_ports(model, Dataset(model.inputs[:1], frames, None, ()))
