@@ -12,7 +12,7 @@
 
 /* What differs between the layers that share a tile routine. Its assembly knows these offsets. */
 typedef struct {
-    int32_t weight_bytes; /* Of a tile: 8 for each step of two values. */
+    int32_t weight_bytes; /* Of a tile: 2 for each channel and step. */
     int32_t channels;     /* Outputs of one group, for each pixel. */
     int32_t start;        /* Cancels the 2^15 that each step adds. */
     int32_t low, high;

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
 from onnx2mcu.backend import write_c
+from onnx2mcu.backend.library import library_bytes
 from onnx2mcu.firmware import build_files
 from onnx2mcu.folder import stored
 from onnx2mcu.folder.fit import fit_warnings
@@ -13,6 +14,7 @@ from onnx2mcu.ir.model import Model
 from onnx2mcu.options import Options
 from onnx2mcu.passes import pad_channels
 from onnx2mcu.report import describe
+from onnx2mcu.report.estimate import estimate, layer_times
 from onnx2mcu.report.html import report_html
 from onnx2mcu.schedule import Offers, check_plan, plan_memory
 from onnx2mcu.targets import Placement, target_named
@@ -46,6 +48,10 @@ def generate(
     sources = write_c(
         model, plan, schedule.kernels, name, target, placement, options.cores, options.preload
     )
+    times = layer_times(schedule.works(target), target, placement)
+    shared_code = sources.shared_code_bytes + library_bytes(
+        sources.files[f"{name}.c"], plan.graph, target
+    )
     manifest = Manifest(
         format=FORMAT,
         name=name,
@@ -58,9 +64,10 @@ def generate(
         states=describe.states(model, plan),
         arena_bytes=plan.size,
         weight_bytes=sources.weight_bytes,
-        flash_bytes=sources.weight_bytes + sources.shared_code_bytes + schedule.work.code_bytes,
+        flash_bytes=sources.weight_bytes + shared_code + schedule.work.code_bytes,
         macs=macs,
-        layers=describe.layers(plan, sources.kernels, sources.layer_bytes, noise),
+        estimate=estimate(times, shared_code, target, placement),
+        layers=describe.layers(plan, sources.kernels, sources.layer_bytes, noise, times),
         buffers=describe.buffers(model, plan),
         placement=asdict(placement),
         **(provenance or Provenance()),

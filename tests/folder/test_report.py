@@ -44,7 +44,7 @@ def test_text_from_the_model_stays_text(tmp_path):
 @pytest.mark.parametrize(
     ("options", "warning"),
     [
-        ({"target": "esp32"}, "Try --optimize ram, --quantize int8, --arena psram"),
+        ({"target": "esp32"}, "Try --quantize int8, --arena psram"),
         ({"target": "esp32", "arena": "psram"}, None),
         ({"target": "portable"}, None),
     ],

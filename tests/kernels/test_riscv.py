@@ -92,3 +92,22 @@ def test_pairs_take_fewer_instructions_than_any_plain_tile(tmp_path):
     folder = compiled(builder.graph(builder.add(conv, x)), [[np.ones(x.shape, INT8)]], tmp_path)
     # A plain 4 x 4 tile needs 2.5 for its loads, products and sums alone.
     assert profile(folder, layers=False).per_mac < 2.5
+
+
+def test_layers_of_few_outputs_saturate_at_both_ends(tmp_path):
+    random, builder = np.random.default_rng(0), Builder()
+    x = builder.input((1, 3, 5, 7), INT8)
+
+    def layer(outputs, ratio):
+        weights = random.integers(-127, 128, (outputs, 1, 1, 7), INT8)
+        rescale = Rescale.by(np.full(outputs, ratio))
+        conv = ops.Conv(weights, np.arange(outputs), rescale=rescale, dtype=INT8)
+        return builder.add(conv, x)
+
+    graph = builder.graph(*(layer(n, ratio) for n in (2, 3, 5, 6, 7) for ratio in (2**-6, 0.013)))
+    samples = [[random.integers(-128, 128, x.shape, INT8)]]
+    folder, wanted = compiled(graph, samples, tmp_path), reference(graph, samples)
+    assert set(kernels(folder)) == {"riscv/conv"}
+    assert all(y.min() == -128 and y.max() == 127 for y in wanted[0])
+    assert_same(run_folder(folder, samples), wanted)
+    assert_same_on_emulator(folder)

@@ -7,10 +7,12 @@ from string import ascii_uppercase
 
 from onnx2mcu.cli.terminal import notices, say, table
 from onnx2mcu.firmware import Project
-from onnx2mcu.folder.manifest import Manifest, TensorEntry
+from onnx2mcu.folder.manifest import Manifest, TensorEntry, Time
 from onnx2mcu.frontend import Inspection
 from onnx2mcu.judge import Finding, Verdict
 from onnx2mcu.report.describe import exponent_text
+from onnx2mcu.report.estimate import advice, ms_text, time_text
+from onnx2mcu.targets import target_named
 from onnx2mcu.text import printable
 from onnx2mcu.verify import Profile, Verification
 from onnx2mcu.verify.board import BoardProfile
@@ -36,6 +38,10 @@ def _figure(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
+def _ms(time: Time | None) -> str:
+    return f"{time['milliseconds']:.2f}" if time else ""
+
+
 def _port(side: str, entry: TensorEntry) -> str:
     line = f"{side} '{printable(entry['name'])}': {entry['dtype']} {_shape(entry['shape'])}"
     if stream := entry.get("stream"):
@@ -59,6 +65,7 @@ def show_compile(manifest: Manifest, folder: Path) -> None:
             "Type",
             ">Exponent",
             ">MACs",
+            ">ms",
             ">SQNR dB",
             ">Clipped",
         ],
@@ -67,6 +74,7 @@ def show_compile(manifest: Manifest, folder: Path) -> None:
                 *(str(layer["index"]), layer["name"], layer["op"]),
                 *(layer.get("positions", ""), _shape(layer["shape"])),
                 *(layer["dtype"], exponent_text(layer), _count(layer["macs"])),
+                f"{layer['estimate']['milliseconds']:.2f}",
                 *(_figure(layer["sqnr"], ".1f"), _figure(layer["clipped"], ".2%")),
             ]
             for layer in manifest["layers"]
@@ -87,6 +95,9 @@ def show_compile(manifest: Manifest, folder: Path) -> None:
     say(f"MACs   {manifest['macs']:,}")
     say(f"RAM    {manifest['arena_bytes']:,} bytes")
     say(f"Flash  about {manifest['flash_bytes']:,} bytes, {weights}")
+    say(f"Time   {time_text(manifest['estimate'])}")
+    if remedy := advice(manifest, target_named(manifest["target"])):
+        say(f"       {remedy}")
     say(f"Wrote {manifest['name']} for {manifest['target']} to {folder}")
     notices(manifest["notices"])
 
@@ -165,12 +176,25 @@ def show_verification(result: Verification) -> None:
 
 def show_profile(result: Profile) -> None:
     table(
-        [">#", "Layer", "Op", "Kernel", "Shape", ">MACs", ">Instructions", ">Per MAC"],
+        [
+            ">#",
+            "Layer",
+            "Op",
+            "Kernel",
+            "Shape",
+            ">MACs",
+            ">Instructions",
+            ">Per MAC",
+            ">Fetched",
+            ">ms",
+        ],
         [
             [
                 _span(x.first, x.last),
                 *(x.name, x.op, x.kernel, _shape(x.shape), _count(x.macs)),
                 *(f"{x.instructions:,}", _figure(x.per_mac, ".2f")),
+                _count(x.estimate["flash_traffic_bytes"]) if x.estimate else "",
+                _ms(x.estimate),
             ]
             for x in result.layers
         ],
@@ -182,18 +206,37 @@ def show_profile(result: Profile) -> None:
         f"RAM {result.static_ram_bytes:,} bytes and {result.stack_bytes:,} of stack, "
         f"flash {result.flash_bytes:,} bytes"
     )
+    if result.flash_traffic_bytes is not None:
+        say(f"{result.flash_traffic_bytes:,} bytes of constants pass through an empty flash cache")
+    elif result.estimate and result.estimate["flash_traffic_bytes"]:
+        say("The bytes fetched are estimated: measuring them takes gcc and a QEMU with plugins.")
+    if result.estimate:
+        say(f"Estimated from these: {time_text(result.estimate)}")
     say("These are emulated instruction counts, not time on a board.")
     if result.difference is not None:
         say(f"FAIL: {result.difference.message}")
 
 
 def show_board_profile(result: BoardProfile) -> None:
+    mhz = result.estimate["clock_mhz"] if result.estimate else None
+    each_ms = 1000 if result.unit != "cycles" else 1000 * mhz if mhz else None
     table(
-        [">#", "Layer", "Op", "Shape", ">MACs", f">{result.unit.title()}", ">Per MAC"],
+        [
+            ">#",
+            "Layer",
+            "Op",
+            "Shape",
+            ">MACs",
+            f">{result.unit.title()}",
+            ">Per MAC",
+            ">ms",
+            ">Estimate",
+        ],
         [
             [
                 *(_span(x.first, x.last), x.name, x.op, _shape(x.shape), _count(x.macs)),
                 *(f"{x.cycles:,}", _figure(x.per_mac, ".2f")),
+                *(f"{x.cycles / each_ms:.2f}" if each_ms else "", _ms(x.estimate)),
             ]
             for x in result.layers
         ],
@@ -202,6 +245,10 @@ def show_board_profile(result: BoardProfile) -> None:
         say(f"FAIL: {result.difference.message}")
     else:
         say(f"\n{result.cycles:,} {result.unit} on {result.port}")
+        if result.estimate and each_ms:
+            clock = f" at {mhz} MHz" if result.unit == "cycles" else ""
+            say(f"Measured  {ms_text(result.cycles / each_ms)} ms{clock}, with the caches warm")
+            say(f"Estimated {time_text(result.estimate)}")
 
 
 def show_project(result: Project) -> None:

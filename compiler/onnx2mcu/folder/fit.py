@@ -71,7 +71,9 @@ def _ram_remedies(manifest: Manifest, target: Target) -> list[str]:
     parts = _in_static_ram(manifest, target)
     remedies = [f"--{part} flash" for part in ("weights", "code") if part in parts]
     if "arena" in parts:
-        remedies += ["--optimize ram"] * (manifest["optimize"] != "ram")
+        # Without a limit, the planner has already tried every plan that might fit.
+        if "record" in manifest and manifest["record"]["options"].get("ram_limit"):
+            remedies.append("a lower --ram-limit")
         remedies += _smaller_types(manifest) + ["--arena psram"] * target.psram
     return [*remedies, "a smaller input"]
 

@@ -38,6 +38,24 @@ class StateEntry(TensorEntry):
     output: str
 
 
+class Time(TypedDict):
+    """What one call is expected to take, with the cache empty at its start."""
+
+    instructions: int
+    flash_traffic_bytes: int
+    """The constants that it draws through the cache."""
+    computing_ms: float
+    waiting_ms: float
+    """For constants, code and an arena in PSRAM."""
+    milliseconds: float
+
+
+class Estimate(Time):
+    clock_mhz: int
+    flash_mode: str | None
+    """Null where the target names no chip, and no waiting is counted."""
+
+
 class LayerEntry(TypedDict):
     """One for each node of the stored graph that computes, in the order of running."""
 
@@ -63,6 +81,7 @@ class LayerEntry(TypedDict):
     """Where each output lies in the arena at that hook; null for one that is streamed."""
     sqnr: float | None
     clipped: float | None
+    estimate: NotRequired[Time]
     positions: NotRequired[str]
     """With --stream, what each call computes: new, edge, new+edge, whole or history."""
 
@@ -135,6 +154,8 @@ class Manifest(Provenance):
     flash_bytes: int
     """The weights and an estimate of the code."""
     macs: int
+    estimate: NotRequired[Estimate]
+    """Format 1 had none, here or in its layers."""
     layers: list[LayerEntry]
     buffers: list[BufferEntry]
     placement: dict[str, str]

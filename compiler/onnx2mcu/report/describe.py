@@ -7,7 +7,14 @@ from typing import Protocol
 
 import numpy as np
 
-from onnx2mcu.folder.manifest import BufferEntry, LayerEntry, QualityEntry, StateEntry, TensorEntry
+from onnx2mcu.folder.manifest import (
+    BufferEntry,
+    LayerEntry,
+    QualityEntry,
+    StateEntry,
+    TensorEntry,
+    Time,
+)
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.model import Model, Port
 from onnx2mcu.ir.plan import Extent, Plan
@@ -91,6 +98,7 @@ def layers(
     kernels: Mapping[Node, str],
     weight_bytes: Mapping[Node, int],
     noise: Mapping[str, Noise],
+    times: Mapping[Node, Time],
 ) -> list[LayerEntry]:
     position = {node: index for index, node in enumerate(plan.graph.nodes)}
     # An operator may become several layers of one name; its noise is that of the last.
@@ -122,6 +130,7 @@ def layers(
                     offsets=[None if t in gone else plan.places[t].offset for t in node.outputs],
                     sqnr=_finite(measured.sqnr) if measured else None,
                     clipped=_finite(measured.clipped) if measured else None,
+                    estimate=times[node],
                 )
             )
             if node.origin.positions:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from onnx2mcu.folder.fit import internal_ram
 from onnx2mcu.folder.manifest import BufferEntry, Manifest
 from onnx2mcu.report.describe import exponent_text
+from onnx2mcu.report.estimate import advice, ms_text
 from onnx2mcu.resources import render
 from onnx2mcu.targets import APP_PARTITION, Target
 
@@ -51,4 +52,6 @@ def report_html(manifest: Manifest, target: Target) -> str:
         partition=APP_PARTITION if target.idf_target else None,
         picture=_ArenaPicture(manifest),
         exponent_text=exponent_text,
+        ms_text=ms_text,
+        advice=advice(manifest, target),
     )

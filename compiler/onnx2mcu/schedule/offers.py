@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from onnx2mcu.backend import families
 from onnx2mcu.backend.kernel import Family, Kernel, Request
@@ -28,6 +28,7 @@ class Offer:
     work: Work
     """The kernel's, with all that the backend puts around it."""
     cycles: float
+    crowded_work: Work
     crowded_cycles: float
     """When other layers push its constants out of the cache between its calls."""
 
@@ -38,6 +39,12 @@ class Offer:
 
 Menu = Sequence[Offer]
 """Offers of one step, fastest first. Each needs less scratch than the one before."""
+
+
+def crowd_each_other(offers: Sequence[Offer], target: Target) -> bool:
+    """Layers that take turns, and whose constants don't fit the cache together."""
+    constants = sum(offer.work.flash_bytes for offer in offers)
+    return len(offers) > 1 and target.cache is not None and constants > target.cache.size
 
 
 def _menu(offers: Iterable[Offer]) -> Menu:
@@ -133,5 +140,5 @@ class Offers:
         if kernel.halves:
             work = side_by_side(work, kernel, work_rows(node), step, self.target)
         crowded = replace(work, evictions=calls - 1)
-        prices = (cycles(each, self.target, self.placement) for each in (work, crowded))
-        return Offer(kernel, step, work, *prices)
+        price = partial(cycles, chip=self.target, placement=self.placement)
+        return Offer(kernel, step, work, price(work), crowded, price(crowded))

@@ -86,13 +86,18 @@ def traffic(work: Work, chip: Target, placement: Placement) -> float:
     return work.flash_bytes * max(sweeps, 1 + work.evictions)
 
 
-def cycles(work: Work, chip: Target, placement: Placement) -> float:
+def waiting(work: Work, chip: Target, placement: Placement) -> float:
+    """The cycles in which its constants and its code are fetched."""
     if chip.cache is None:
-        return computing(work, chip)
+        return 0
     flash, psram = chip.cache.cycles_per_byte, chip.cache.psram_cycles_per_byte
     each = psram if psram and placement.weights == "psram" else flash
     code = work.code_bytes * (placement.code == "flash")
-    return computing(work, chip) + each * traffic(work, chip, placement) + flash * code
+    return each * traffic(work, chip, placement) + flash * code
+
+
+def cycles(work: Work, chip: Target, placement: Placement) -> float:
+    return computing(work, chip) + waiting(work, chip, placement)
 
 
 class Room(NamedTuple):

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from onnx2mcu.errors import ToolError, require
+from onnx2mcu.folder.manifest import Estimate, Time
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.reference import stored_inputs
 from onnx2mcu.ir.types import Array
@@ -173,6 +174,7 @@ class LayerCycles:
     macs: int
     cycles: int
     per_mac: float | None
+    estimate: Time | None
 
 
 @dataclass(frozen=True)
@@ -185,6 +187,8 @@ class BoardProfile:
     macs: int
     layers: list[LayerCycles]
     difference: Difference | None
+    estimate: Estimate | None
+    """The compiler's, to set beside the board's time."""
 
 
 def profile_on_board(folder: Folder, port: SerialPort) -> BoardProfile:
@@ -197,10 +201,19 @@ def profile_on_board(folder: Folder, port: SerialPort) -> BoardProfile:
         except Differs as differs:
             difference = differs.difference
     layers = [
-        LayerCycles(x.first, x.last, x.name, x.op, x.shape, x.macs, x.instructions, x.per_mac)
+        LayerCycles(
+            x.first, x.last, x.name, x.op, x.shape, x.macs, x.instructions, x.per_mac, x.estimate
+        )
         for x in layer_costs(folder, counts)
     ]
     total, macs = sum(counts.values()), folder.manifest["macs"]
     return BoardProfile(
-        folder.name, port.name, board.greeting.unit, total, macs, layers, difference
+        folder.name,
+        port.name,
+        board.greeting.unit,
+        total,
+        macs,
+        layers,
+        difference,
+        folder.manifest.get("estimate"),
     )

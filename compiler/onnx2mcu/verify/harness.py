@@ -31,6 +31,7 @@ from onnx2mcu.ir.model import Port
 from onnx2mcu.ir.types import Array
 from onnx2mcu.resources import render
 from onnx2mcu.targets import Target
+from onnx2mcu.verify.cache_probe import fetched, probing
 from onnx2mcu.verify.cores import Core, CortexM4, Footprint, Rv32imc
 from onnx2mcu.verify.machine import SUPPORT, Machine
 from onnx2mcu.verify.process import Output, started
@@ -92,11 +93,22 @@ class Harness(Runner):
     def stack_bytes(self, inputs: Sequence[Array]) -> int:
         return self._measure("S", inputs)
 
-    def instructions_by_hook(self, inputs: Sequence[Array]) -> dict[int, int]:
-        with self._request(self._hooked, "L", [inputs]) as (reply, _):
+    def instructions_by_hook(self, inputs: Sequence[Array], *arguments: str) -> dict[int, int]:
+        """`arguments` are for the emulator."""
+        with self._request(self._hooked, "L", [inputs], *arguments) as (reply, _):
             counts = {hook: _count(reply) for hook in _hooks(reply)}
             _check_status(reply)
         return counts
+
+    def costs_by_hook(
+        self, inputs: Sequence[Array], cache_bytes: int
+    ) -> tuple[dict[int, int], dict[int, int]]:
+        """The instructions, and the bytes of constants that pass through a cache of this size."""
+        assert isinstance(self.machine, Core)
+        hook = f"{self._folder.name}_after_layer"
+        probe = probing(self.machine, self._hooked, self._weights, hook, cache_bytes)
+        counts = self.instructions_by_hook(inputs, *probe)
+        return counts, dict(zip(counts, fetched(self._hooked), strict=True))
 
     def footprint(self) -> Footprint:
         assert isinstance(self.machine, Core)
@@ -125,7 +137,9 @@ class Harness(Runner):
         trace.next_states = [_array(reply, state) for state in self._states]
 
     @contextmanager
-    def _request(self, program: Path, command: str, calls: Calls) -> Iterator[tuple[Output, int]]:
+    def _request(
+        self, program: Path, command: str, calls: Calls, *arguments: str
+    ) -> Iterator[tuple[Output, int]]:
         with tempfile.TemporaryFile() as inputs:
             count = 0
             for call in calls:
@@ -135,7 +149,7 @@ class Harness(Runner):
             header = struct.pack("<II", ord(command), count)
             request = chain([header], iter(lambda: inputs.read(1 << 20), b""))
             with started(
-                self.machine.command(program), self._work, request, self.patience
+                [*self.machine.command(program), *arguments], self._work, request, self.patience
             ) as reply:
                 self.fingerprint = reply.read(16).decode("ascii", "replace")
                 yield reply, count

@@ -80,3 +80,8 @@ class Host(Machine):
 
     def command(self, program: Path) -> list[str]:
         return [str(program)]
+
+    def build_library(self, source: Path, library: Path) -> None:
+        """One that another program loads while it runs."""
+        self.require_tools()
+        tool(*self._cc, *self.flags, "-shared", "-fPIC", source, "-o", library)

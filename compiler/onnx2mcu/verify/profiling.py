@@ -1,15 +1,18 @@
 """`onnx2mcu profile`: what one inference costs on the target's emulated core."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from onnx2mcu.errors import ToolError
-from onnx2mcu.folder.manifest import LayerEntry
+from onnx2mcu.folder.manifest import Estimate, LayerEntry, Manifest, Time
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.reference import stored_inputs
+from onnx2mcu.ir.types import Array
 from onnx2mcu.progress import Progress, silent
+from onnx2mcu.targets import Placement, Work, target_named, waiting
 from onnx2mcu.verify.checker import Checker, Differs
-from onnx2mcu.verify.harness import open_harness
+from onnx2mcu.verify.harness import Harness, open_harness
 from onnx2mcu.verify.machine import DEFAULT_BUILD, BuildOptions
 from onnx2mcu.verify.runner import Difference, RunFault
 from onnx2mcu.verify.verification import core_of
@@ -29,11 +32,13 @@ class LayerCost:
     macs: int
     instructions: int
     per_mac: float | None
+    estimate: Time | None
+    """The manifest's or, from `profile`, one from the measured instructions and traffic."""
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Instructions that an emulator retired. They are not cycles, nor time on a board."""
+    """What an emulator measured, and the time that follows from it. No board was timed."""
 
     name: str
     target: str
@@ -48,6 +53,10 @@ class Profile:
     flash_bytes: int
     """NAME_invoke linked alone, with the library functions that it needs."""
     layers: list[LayerCost]
+    flash_traffic_bytes: int | None
+    """Constants drawn through an empty flash cache. None if that was not measured."""
+    estimate: Estimate | None
+    """From the layers' measurements. None without them, or for a folder of format 1."""
     difference: Difference | None
     """Set if the measured run did not give the reference's outputs."""
 
@@ -68,7 +77,7 @@ def profile(
             instructions, stack = harness.instructions(inputs), harness.stack_bytes(inputs)
             flash, static_ram = harness.footprint()
             progress(task, 1, 3)
-            counts = harness.instructions_by_hook(inputs) if layers else {}
+            counts, traffic = _by_hook(harness, inputs, folder) if layers else ({}, None)
         except RunFault as fault:
             raise ToolError(
                 f"On {core.name}, the C in {folder.path} {fault}. "
@@ -78,6 +87,7 @@ def profile(
         difference = _difference(Checker(folder, harness, samples))
         progress(task, 3, 3)
     manifest = folder.manifest
+    costs = [_corrected(cost, traffic, manifest) for cost in layer_costs(folder, counts)]
     return Profile(
         folder.name,
         manifest["target"],
@@ -89,9 +99,64 @@ def profile(
         stack,
         static_ram,
         flash,
-        layer_costs(folder, counts),
+        costs,
+        None if traffic is None else sum(traffic.values()),
+        _total(costs, manifest),
         difference,
     )
+
+
+def _by_hook(
+    harness: Harness, inputs: Sequence[Array], folder: Folder
+) -> tuple[dict[int, int], dict[int, int] | None]:
+    """Traffic takes a compiler for the host, and a QEMU that loads plugins. The rest does not."""
+    cache = target_named(folder.manifest["target"]).cache
+    if cache and folder.manifest["placement"]["weights"] != "internal":
+        with suppress(ToolError):
+            return harness.costs_by_hook(inputs, cache.size)
+    return harness.instructions_by_hook(inputs), None
+
+
+def _time(instructions: int, traffic: int, computing_ms: float, waiting_ms: float) -> Time:
+    return Time(
+        instructions=instructions,
+        flash_traffic_bytes=traffic,
+        computing_ms=computing_ms,
+        waiting_ms=waiting_ms,
+        milliseconds=computing_ms + waiting_ms,
+    )
+
+
+def _sum(times: Sequence[Time]) -> Time:
+    return _time(
+        sum(time["instructions"] for time in times),
+        sum(time["flash_traffic_bytes"] for time in times),
+        sum(time["computing_ms"] for time in times),
+        sum(time["waiting_ms"] for time in times),
+    )
+
+
+def _corrected(cost: LayerCost, traffic: Mapping[int, int] | None, manifest: Manifest) -> LayerCost:
+    """An instruction and a fetched byte keep the cycles that the compiler expected of them."""
+    if (told := cost.estimate) is None:
+        return cost
+    fetched = told["flash_traffic_bytes"] if traffic is None else traffic[cost.last]
+    target, placement = target_named(manifest["target"]), Placement(**manifest["placement"])
+    byte_ms = waiting(Work(flash_bytes=1), target, placement) / (
+        1000 * manifest["estimate"]["clock_mhz"]
+    )
+    waiting_ms = max(told["waiting_ms"] + (fetched - told["flash_traffic_bytes"]) * byte_ms, 0)
+    computing_ms = told["computing_ms"] * cost.instructions / max(told["instructions"], 1)
+    return replace(cost, estimate=_time(cost.instructions, fetched, computing_ms, waiting_ms))
+
+
+def _total(costs: Sequence[LayerCost], manifest: Manifest) -> Estimate | None:
+    if "estimate" not in manifest or not costs:
+        return None
+    told, layers = manifest["estimate"], [layer["estimate"] for layer in manifest["layers"]]
+    shared_code = _time(0, 0, 0, told["waiting_ms"] - _sum(layers)["waiting_ms"])
+    total = _sum([shared_code, *(cost.estimate for cost in costs if cost.estimate)])
+    return Estimate(**total, clock_mhz=told["clock_mhz"], flash_mode=told["flash_mode"])
 
 
 def layer_costs(folder: Folder, counts: Mapping[int, int]) -> list[LayerCost]:
@@ -114,6 +179,7 @@ def _cost(group: list[LayerEntry], instructions: int) -> LayerCost:
         macs,
         instructions,
         _per_mac(instructions, macs),
+        _sum([layer["estimate"] for layer in group]) if "estimate" in last else None,
     )
 
 

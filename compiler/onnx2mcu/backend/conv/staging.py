@@ -136,6 +136,8 @@ class Abreast(Staging):
         outputs = across.clear_outputs[: len(across.clear_outputs) - most + 1]
         from_first = job.left - across.start(outputs.start)
         in_row = f"(unsigned){from_first.operand} <= {(len(outputs) - 1) * across.stride}u"
+        if not across.is_padded and across.outputs % most == 0:
+            in_row = ""  # No strip runs on into the next row.
         tests = [f"count == {most}" * bool(count.terms), down.inside(job.top, down.span), in_row]
         return " && ".join(filter(None, tests))
 

@@ -16,8 +16,8 @@ from onnx2mcu.schedule.memory.arrangement import arrange
 from onnx2mcu.schedule.memory.order import lowest_peak_order
 from onnx2mcu.schedule.memory.search import Proposal, Search
 from onnx2mcu.schedule.memory.views import lies_end_to_end, slice_offset, with_own_outputs
-from onnx2mcu.schedule.offers import Offer, Offers
-from onnx2mcu.targets import Work, arena_room
+from onnx2mcu.schedule.offers import Offer, Offers, crowd_each_other
+from onnx2mcu.targets import Target, Work, arena_room
 from onnx2mcu.text import printable
 
 MOST_ARENA_BYTES = 1 << 30
@@ -27,7 +27,7 @@ _FOR_SPEED, _FOR_RAM = 4.0, 0.3
 """How many percent of RAM are worth one percent of the cycles."""
 _SMALL_ARENA = 4096
 """A plan for speed pays no cycles to get below this."""
-_SCRATCH_PRICE, _MOST_GROWTH = 256, 1.15
+_SCRATCH_PRICE, _MOST_GROWTH = 512, 1.15
 """In a small plan: the bytes of scratch that a percent of the cycles is worth, and their bound."""
 _WAY_DOWN = (0.0, 0.03, 0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.95, 1.0)
 """The limits that are tried, as shares of the way from a roomy one to the least RAM."""
@@ -52,6 +52,15 @@ class Schedule:
     def work(self) -> Work:
         called = (node for stage in self.plan.stages if stage.calls for node in stage.nodes)
         return sum((self.chosen[node].work for node in called), Work())
+
+    def works(self, target: Target) -> dict[Node, Work]:
+        """Of each layer that the plan itself calls, beside those that it takes turns with."""
+        found: dict[Node, Work] = {}
+        for stage in (stage for stage in self.plan.stages if stage.calls):
+            offers = {node: self.chosen[node] for node in stage.nodes}
+            crowded = crowd_each_other(list(offers.values()), target)
+            found |= {n: o.crowded_work if crowded else o.work for n, o in offers.items()}
+        return found
 
 
 def _cost(size: int, cycles: float, exchange: float) -> float:

@@ -17,7 +17,7 @@ from onnx2mcu.ir.ops import Reshape
 from onnx2mcu.ir.rows import height, row_bytes, window_of, work_rows
 from onnx2mcu.schedule.memory.arrangement import Group, tensor_bytes
 from onnx2mcu.schedule.memory.views import origin_of
-from onnx2mcu.schedule.offers import Menu, Offer, Offers
+from onnx2mcu.schedule.offers import Menu, Offer, Offers, crowd_each_other
 
 _LONGEST_RUN = 48
 _ROWS_PER_CALL = (1, 2, 4, 16)
@@ -117,8 +117,7 @@ class Search:
     def _cycles(self, offers: Sequence[Offer]) -> float:
         if len(offers) == 1:
             return offers[0].cycles
-        cache = self.offers.target.cache
-        crowded = cache is not None and sum(o.work.flash_bytes for o in offers) > cache.size
+        crowded = crowd_each_other(offers, self.offers.target)
         return _RING_COST * sum(o.crowded_cycles if crowded else o.cycles for o in offers)
 
     def _measure(self, run: _Run) -> None:

@@ -16,7 +16,7 @@ from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.micro import Micro, Strips
 from onnx2mcu.backend.conv.packer import Field, Packing, round_up
 from onnx2mcu.backend.conv.staging import Abreast, Source
-from onnx2mcu.backend.isa.riscv.routine import CHANNELS, PairLoops, assembled
+from onnx2mcu.backend.isa.riscv.routine import MOST_CHANNELS, PairLoops, assembled
 from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT8, INT32, UINT8, UINT32, Array
@@ -39,6 +39,8 @@ class _Pairing:
     epilogue: Epilogue
     steps: int
     """Of two values each, in whole turns of the loop."""
+    channels: int
+    """Of a tile."""
 
     @staticmethod
     def unroll(sources: list[Source], values: int) -> int:
@@ -50,13 +52,13 @@ class _Pairing:
         return 16 if values >= _LONG_RUN else 8
 
 
-def _unroll(depth: int) -> int:
-    """The steps of a turn that waste least on filling up the last."""
+def _unroll(depth: int, channels: int) -> int:
+    """The steps of a turn that waste least on filling up the last. A record is whole words."""
 
     def instructions(steps: int) -> int:
         return math.ceil(depth / (2 * steps)) * (steps * _STEP_INSTRUCTIONS + _TURN_INSTRUCTIONS)
 
-    return min(_UNROLLS, key=instructions)
+    return min((steps for steps in _UNROLLS if steps * channels % 2 == 0), key=instructions)
 
 
 def _overflows(weights: Array) -> bool:
@@ -65,7 +67,7 @@ def _overflows(weights: Array) -> bool:
     return bool(np.any(least[:, :-1:2] & least[:, 1::2]))
 
 
-def _packing(epilogue: Epilogue, unroll: int) -> Packing:
+def _packing(epilogue: Epilogue, unroll: int, channels: int) -> Packing:
     fields = [
         Field("bias", epilogue.bias.astype(INT32)),
         Field("weights", epilogue.weights, step=1, multiple=2 * unroll),
@@ -73,20 +75,23 @@ def _packing(epilogue: Epilogue, unroll: int) -> Packing:
     ]
     if epilogue.form == "high":
         fields.insert(2, Field("multiplier", epilogue.multiplier.astype(INT32)))
-    return Packing(tuple(fields), UINT32, CHANNELS)
+    return Packing(tuple(fields), UINT32, channels)
 
 
 def paired(job: Job) -> Iterator[Micro]:
     conv = job.conv
-    if conv.is_depthwise or job.channels < CHANNELS or job.pixels < 2:
+    if conv.is_depthwise or job.channels < 2 or job.pixels < 2:
         return
     epilogue = plan_epilogue(conv, INT8, (SHIFT, HIGH))
     if epilogue is None or _overflows(epilogue.weights):
         return
-    unroll = _unroll(job.taps * job.depth)
-    packing = _packing(epilogue, unroll)
+    # A layer of a tile or two is shared out evenly, so that few channels are computed twice.
+    tiles = math.ceil(job.channels / MOST_CHANNELS)
+    channels = math.ceil(job.channels / tiles) if tiles <= 2 else MOST_CHANNELS
+    unroll = _unroll(job.taps * job.depth, channels)
+    packing = _packing(epilogue, unroll, channels)
     steps = round_up(job.taps * job.depth, 2 * unroll) // 2
-    tile = PairLoops(2, unroll, epilogue.form == "high", conv.dtype)
+    tile = PairLoops(2, channels, unroll, epilogue.form == "high", conv.dtype)
     pair = replace(tile, pairs=1, unroll=1 if job.pixels >= _MANY_PIXELS else unroll)
     loops = {"tile": tile, "pair": pair}
 
@@ -103,7 +108,7 @@ def paired(job: Job) -> Iterator[Micro]:
     yield Micro(
         "riscv/conv",
         "riscv/pairs",
-        _Pairing(epilogue, steps),
+        _Pairing(epilogue, steps, channels),
         Strips(_PIXELS, (2, 1)) if "tile" in used else Strips(2, (1,)),
         _STAGING,
         {"weights": packing},

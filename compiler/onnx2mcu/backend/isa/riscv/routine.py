@@ -10,13 +10,12 @@ from onnx2mcu.backend.conv.packer import round_up
 from onnx2mcu.ir.types import DType
 from onnx2mcu.targets import Target, Work
 
-CHANNELS = 4
+MOST_CHANNELS = 4
 """Of a tile. Its 16 sums and all else that the loop needs fill the 28 free registers."""
 
-_BIAS_BYTES = 4 * CHANNELS
 _STORES = {1: "sb", 2: "sh", 4: "sw"}
-_IN_RANGE = 0.9
-"""The share of outputs that a bound leaves as they are."""
+_FLOORED = 0.4
+"""The share of outputs that lie below the lower bound, which is mostly a ReLU's."""
 
 
 class _Shape(IntEnum):
@@ -36,14 +35,24 @@ class PairLoops:
     """The layer's own sizes are arguments, so that layers which agree here share a routine."""
 
     pairs: int
+    channels: int
     unroll: int
     multiplies: bool
     y: DType
 
     @property
+    def bias_bytes(self) -> int:
+        return 4 * self.channels
+
+    @property
+    def shifts_at(self) -> int:
+        """From the end of a record's weights."""
+        return 4 * self.multiplies * self.channels
+
+    @property
     def tail_bytes(self) -> int:
         """Of a record, after its weights: any multipliers, and the shifts."""
-        return (4 * self.multiplies + 1) * CHANNELS
+        return self.shifts_at + 4
 
 
 class PairTile(Assembly):
@@ -65,9 +74,10 @@ class PairTile(Assembly):
         self.values = [[self.take("value") for _ in range(2)] for _ in pairs]
         self.sums = [
             [(self.take(f"both {c}.{p}"), self.take(f"second {c}.{p}")) for p in pairs]
-            for c in range(CHANNELS)
+            for c in range(self.loops.channels)
         ]
         self.saved = [name for name in self.roles if name == "ra" or name.startswith("s")]
+        self.saturations: list[tuple[int, str, int]] = []
         self._function()
 
     def call_work(self, chip: Target, tiles: int, turns: int) -> Work:
@@ -103,6 +113,7 @@ class PairTile(Assembly):
                 self._load(register, "sp", _Frame.SAVED + 4 * index)
             self.emit("addi", "sp", "sp", frame)
             self.emit("ret")
+            self._saturate()
 
     def _keep_arguments(self) -> None:
         """And where the last tile's outputs go. `x` is left holding the shape."""
@@ -110,7 +121,7 @@ class PairTile(Assembly):
         self._load(last, shape, _Shape.CHANNELS)
         for register, offset in zip((self.x, shape, out, "a4"), _Frame, strict=False):
             self._keep(register, offset)
-        self.emit("addi", last, last, -CHANNELS)
+        self.emit("addi", last, last, -self.loops.channels)
         if size > 1:
             self.emit("slli", last, last, size // 2)
         self.emit("add", last, last, out)
@@ -118,15 +129,17 @@ class PairTile(Assembly):
         self.emit("mv", self.x, shape)
 
     def _move_on(self) -> None:
-        self.comment(f"On by {CHANNELS} channels, or by fewer where the last tile overlaps.")
+        self.comment(
+            f"On by {self.loops.channels} channels, or by fewer where the last tile overlaps."
+        )
         last, out, whole = self.product, self.values[0][0], self.label()
-        self.emit("addi", out, out, CHANNELS * self.loops.y.itemsize)
+        self.emit("addi", out, out, self.loops.channels * self.loops.y.itemsize)
         self.emit("bgeu", last, out, f"{whole}f", taken=1)
         with self.repeated(0):
             self.emit("mv", out, last)
         self.place(whole)
         self._keep(out, _Frame.OUT)
-        self.emit("addi", self.w, self.w, _BIAS_BYTES + self.loops.tail_bytes)
+        self.emit("addi", self.w, self.w, self.loops.bias_bytes + self.loops.tail_bytes)
 
     def _start_sums(self) -> None:
         self.comment("A tile: both sums of a pair start from the bias.")
@@ -152,7 +165,7 @@ class PairTile(Assembly):
             for step in range(unroll):
                 self._step(2 * step)
             self.emit("addi", self.x, self.x, 16 * unroll)
-            self.emit("addi", self.w, self.w, 2 * CHANNELS * unroll)
+            self.emit("addi", self.w, self.w, 2 * self.loops.channels * unroll)
             self.emit("bne", self.w, self.end, f"{turn}b", taken=1)
 
     def _step(self, first: int) -> None:
@@ -163,7 +176,9 @@ class PairTile(Assembly):
                 self._load(value, self.x, 8 * k + 4 * pair)
         for channel, sums in enumerate(self.sums):
             for k, weight in enumerate(self.weights, first):
-                self._load(weight, self.w, _BIAS_BYTES + CHANNELS * k + channel, "lb")
+                self._load(
+                    weight, self.w, self.loops.bias_bytes + self.loops.channels * k + channel, "lb"
+                )
             for values, (both, second) in zip(self.values, sums, strict=True):
                 self.emit("mul", run, values[0], self.weights[0])
                 self.emit("mul", self.product, values[1], self.weights[1])
@@ -188,12 +203,12 @@ class PairTile(Assembly):
         for before, out in pairwise(outs):
             self.emit("add", out, before, spare)
         for channel, sums in enumerate(self.sums):
-            self._load(shift, self.w, _BIAS_BYTES + loops.tail_bytes - CHANNELS + channel, "lbu")
+            self._load(shift, self.w, loops.bias_bytes + loops.shifts_at + channel, "lbu")
             for both, second in sums:
                 self.emit("slli", spare, second, 16)
                 self.emit("sub", both, both, spare)
             if loops.multiplies:
-                self._load(spare, self.w, _BIAS_BYTES + 4 * channel)
+                self._load(spare, self.w, self.loops.bias_bytes + 4 * channel)
                 self.emit("sll", addend, odd_zero, shift)
                 self.emit("srai", addend, addend, 1)
             for value, out in zip(chain(*sums), outs, strict=True):
@@ -201,16 +216,27 @@ class PairTile(Assembly):
                     self.emit("mulh", value, value, spare)
                     self.emit("add", value, value, addend)
                 self.emit("sra", value, value, shift)
-                self._clamp(value, *self.weights)
-                self.emit(_STORES[loops.y.itemsize], value, f"{channel * loops.y.itemsize}({out})")
+                size = loops.y.itemsize
+                self._store_clamped(value, _STORES[size], f"{channel * size}({out})")
 
-    def _clamp(self, value: str, low: str, high: str) -> None:
-        for greater, lesser, bound in ((value, low, low), (high, value, high)):
-            within = self.label()
-            self.emit("bge", greater, lesser, f"{within}f", taken=_IN_RANGE)
-            with self.repeated(1 - _IN_RANGE):
-                self.emit("mv", value, bound)
-            self.place(within)
+    def _store_clamped(self, value: str, store: str, place: str) -> None:
+        """A value in range takes no branch, and one under a ReLU's floor takes one."""
+        (low, high), done, too_high, again = self.weights, self.label(), self.label(), self.label()
+        self.emit(store, low, place)
+        self.emit("blt", value, low, f"{done}f", taken=_FLOORED)
+        with self.repeated(1 - _FLOORED):
+            self.emit("blt", high, value, f"{too_high}f")
+            self.place(again)
+            self.emit(store, value, place)
+        self.place(done)
+        self.saturations.append((too_high, value, again))
+
+    def _saturate(self) -> None:
+        self.comment("Out of line: the few values above the upper bound.")
+        for too_high, value, again in self.saturations:
+            self.place(too_high)
+            self.emit("mv", value, self.weights[1], size=2)
+            self.emit("j", f"{again}b", size=2)
 
 
 assembled = cache(PairTile)
