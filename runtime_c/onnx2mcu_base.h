@@ -8,9 +8,15 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Where the kernels lie, in C and in assembly. */
+#ifndef O2M_CODE
+#define O2M_CODE
+#define O2M_CODE_SECTION ".text"
+#endif
+
 #define O2M_INLINE static inline __attribute__((always_inline, unused))
 /* A layer is a function of its own, so that the stack is that of one layer and not of all. */
-#define O2M_NOINLINE static __attribute__((noinline))
+#define O2M_NOINLINE static O2M_CODE __attribute__((noinline))
 #define O2M_ALIGNED(bytes) __attribute__((aligned(bytes)))
 /* Layers reuse the arena's bytes under other types. No access may move across this. */
 #define O2M_BARRIER() __asm__ volatile("" : : : "memory")
