@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from onnx2mcu.data import Dataset
 from onnx2mcu.ir.builder import constant
