@@ -18,7 +18,11 @@ from support.onnx_graphs import OnnxGraph, run_onnx
 
 def prepared(tmp_path, front_end, *shape):
     g = OnnxGraph()
-    path = g.save(tmp_path / "model.onnx", front_end(g, g.input(*shape or (1, SAMPLES))))
+    return saved(tmp_path, g, front_end(g, g.input(*shape or (1, SAMPLES))))
+
+
+def saved(tmp_path, g, output):
+    path = g.save(tmp_path / "model.onnx", output)
     model = frontend.load(path, {}, {}).model
     return Model(passes.prepare(model.graph), model.inputs, model.outputs), path
 
@@ -51,6 +55,8 @@ def test_integers_take_pcm_and_are_right_for_quiet_and_loud_sound(tmp_path, fron
     assert all(y.dtype != FLOAT for node in model.graph.nodes for y in node.outputs)
     quant = model.inputs[0].quant
     assert (model.graph.inputs[0].dtype, quant.exponent, quant.zero_point) == (INT16, -15, 0)
+    if front_end is front_ends.after_pre_emphasis:  # Its result is rounded to 16 bits.
+        least = min(least, 30)
     assert decibels(model, path, sounds(64, 1)[::4]) > least
 
 
@@ -61,6 +67,28 @@ def test_padded_sound_runs_in_c_with_no_table_of_its_samples(tmp_path, optimize)
     model = quantize.quantize(model, samples, "int8").model
     assert_c_matches(model, samples[:3], optimize=optimize)
     assert compile_graph(model, tmp_path / "out").manifest["weight_bytes"] < 2600
+
+
+@pytest.mark.parametrize("dtype", [FLOAT, INT16])
+def test_pcm_that_the_model_scales_loses_no_bit(tmp_path, dtype):
+    g = OnnxGraph()
+    x = g.Div(g.Cast(g.input(1, SAMPLES, dtype=dtype), to=1), 32767.0)
+    model, path = saved(tmp_path, g, front_ends.torchaudio_mfcc(g, x))
+    waves = (sounds(32, 1) * 32768).astype(dtype)
+    model = quantize.quantize(model, [[x] for x in waves], "int16").model
+    assert decibels(model, path, waves) > 60
+
+
+@pytest.mark.parametrize("mode", [None, "int8", "int16"])
+def test_a_mel_matrix_on_its_own_keeps_only_its_bands(tmp_path, mode):
+    matrix = np.kron(np.eye(32), np.hanning(10)[1:-1, None])
+    model, path = prepared(tmp_path, lambda g, x: g.MatMul(x, matrix), 1, 3, 256)
+    samples = [[x] for x in np.random.default_rng(0).random((64, 1, 3, 256), FLOAT)]
+    model = quantize.quantize(model, samples, mode).model if mode else model
+    assert decibels(model, path, [x for (x,) in samples]) > 25
+    assert_c_matches(model, samples[:2], target="esp32c3")
+    folder = compile_graph(model, tmp_path / "out", target="esp32c3")
+    assert folder.manifest["weight_bytes"] < matrix.size / 6
 
 
 def conv_of_sound(g, x):
@@ -80,7 +108,9 @@ def conv_of_sound(g, x):
 )
 def test_only_sound_is_taken_for_pcm(tmp_path, front_end, factor, exponent):
     model, _ = prepared(tmp_path, front_end)
-    model = quantize.quantize(model, [[x * np.float32(factor)] for x in sounds(32, 1)], "int8").model
+    model = quantize.quantize(
+        model, [[x * np.float32(factor)] for x in sounds(32, 1)], "int8"
+    ).model
     got = model.inputs[0].quant.exponent
     assert got not in (-15, 0) if exponent is None else got == exponent
 

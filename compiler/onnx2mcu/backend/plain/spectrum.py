@@ -7,6 +7,7 @@ import numpy as np
 from onnx2mcu.backend.c_syntax import c_number, narrowest
 from onnx2mcu.backend.kernel import Kernel, Packed, Request, Routine
 from onnx2mcu.backend.plain.work import arithmetic, library_call, loops, reading, straight
+from onnx2mcu.ir.bands import Bands
 from onnx2mcu.ir.fft import Fft, Stage, in_q31
 from onnx2mcu.ir.fixed_spectrum import LOG_TABLE, ROOT_TABLE
 from onnx2mcu.ir.ops import Spectrum
@@ -124,9 +125,9 @@ def spectrum(op: Spectrum, request: Request) -> Kernel:
 
     widths = np.ones(len(op.picks), int)
     if (bands := fixed.bands if fixed else op.bands) is not None:
-        is_inside = np.maximum.accumulate(bands[:, ::-1] != 0, axis=1)[:, ::-1]
-        constants["weights"] = bands[is_inside] if fixed else bands[is_inside].astype(FLOAT)
-        widths = is_inside.sum(1)
+        widths = np.add(*Bands.of(bands))
+        weights = Bands(0 * widths, widths).packed(bands)
+        constants["weights"] = weights if fixed else weights.astype(FLOAT)
     if fixed and op.measure == MAGNITUDE:
         constants["roots"] = ROOT_TABLE
     if fixed and op.log_lift:

@@ -12,6 +12,7 @@ from onnx2mcu.backend.plain.work import (
     reading,
     straight,
 )
+from onnx2mcu.ir.bands import Bands, is_banded
 from onnx2mcu.ir.ops import Conv, MaxPool, MeanPool, Window
 from onnx2mcu.ir.types import FLOAT, INT32, INT64, Array, limits
 from onnx2mcu.targets import Work
@@ -44,7 +45,13 @@ def conv(op: Conv, request: Request) -> Kernel:
         if epilogue.form != "shift":
             constants["multiplier"] = narrowest(epilogue.multiplier)
     product = straight(4, loads=2) + arithmetic(2 + ("scales" in constants), total, target)
-    work = _each_output(request, op.window, loops([depth], product), finish)
+    if has_bands := op.groups == 1 and is_banded(op.weights):
+        matrix = constants["weights"].reshape(-1, depth)
+        bands = Bands.of(matrix)
+        constants["weights"] = bands.packed(matrix)
+        constants |= {"firsts": narrowest(bands.firsts), "widths": narrowest(bands.widths)}
+    tap = loops([math.ceil(constants["weights"].size * depth / op.weights.size)], product)
+    work = _each_output(request, op.window, tap + straight(6, 2) * has_bands, finish)
     work += replace(reading(constants.values()), sweeps=math.prod(request.y.shape[1:3]))
     params = {
         "conv": op,
@@ -54,7 +61,8 @@ def conv(op: Conv, request: Request) -> Kernel:
         "depth": depth,
         "group_outputs": len(op.weights) // op.groups,
     }
-    return Kernel("plain/conv", params, constants, work=work)
+    name = "plain/bands" if has_bands else ""
+    return Kernel("plain/conv", params, constants, work=work, name=name)
 
 
 def max_pool(op: MaxPool, request: Request) -> Kernel:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onnx2mcu.ir.bands import Bands
 from onnx2mcu.ir.graph import Origin, Tensor
 from onnx2mcu.ir.ops import Reshape, Spectrum
 from onnx2mcu.ir.ops.spectrum import MAGNITUDE, PARTS, POWER, Lift
@@ -124,9 +125,8 @@ class Reading:
         if lifted is None:
             return None
         dense = matrix.astype(np.float64) @ lifted._dense_bands()
-        is_used = dense > 0
-        firsts, ends = is_used.argmax(1), dense.shape[1] - is_used[:, ::-1].argmax(1)
-        widest = int(np.max((ends - firsts) * is_used.any(1), initial=1))
+        firsts, widths = Bands.of(dense)
+        widest = int(widths.max(initial=1))
         bins = np.add.outer(firsts, np.arange(widest))
         bands = np.take_along_axis(np.pad(dense, ((0, 0), (0, widest))), bins, 1)
         return lifted._with(picks=firsts, bands=bands, gains=np.ones(len(dense)))

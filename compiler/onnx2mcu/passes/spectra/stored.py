@@ -107,7 +107,7 @@ def stored_transform(weights: Array, window: Window) -> Spectrum | None:
     for step in (1, 2):
         run = rows[step : count // 2 - 1 : step]
         guess = _guess(run[:64], window) if len(run) >= 3 and run.any() else None
-        if guess is None:
+        if guess is None or count > 4 * guess.fft.bins:
             continue
         op = _refitted(_nearest(rows, guess), rows)
         if found := with_taper_of(op, rows):

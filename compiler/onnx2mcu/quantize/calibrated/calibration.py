@@ -21,7 +21,7 @@ from onnx2mcu.quantize.calibrated.sensitivity import Sensitivity
 from onnx2mcu.quantize.calibrated.states import Limits, limited
 from onnx2mcu.quantize.calibrated.tailoring import far_from_zero, output_axes, shiftable
 from onnx2mcu.quantize.calibrated.ties import Ties, tie_gains
-from onnx2mcu.quantize.calibrated.waveforms import pcm_step, signals
+from onnx2mcu.quantize.calibrated.waveforms import pcm_step, scaled_pcm, signals
 from onnx2mcu.quantize.calibrated.workload import batches, stacked
 from onnx2mcu.quantize.stacks import all_nodes, run_stacks
 
@@ -87,7 +87,7 @@ class Calibration:
 
     @cached_property
     def pcm_steps(self) -> Mapping[Tensor, float]:
-        """For the inputs that take PCM unchanged. Where samples lack room, only true PCM does."""
+        """For the tensors that hold PCM unchanged. Where samples lack room, only true PCM does."""
         graph, steps = self.model.graph, {}
         assumed = signals(graph) if self.policy.headroom == 1 else set()
         for index in self.model.public_inputs:
@@ -95,7 +95,7 @@ class Calibration:
                 peak = max(map(abs, self.extremes[x].span))
                 if step := pcm_step(self.kept[index], peak, x in assumed):
                     steps[x] = step
-        return steps
+        return steps | scaled_pcm(graph, steps)
 
     def without(self, fold: int) -> "Calibration":
         kept = [np.delete(stack, self.evidence.folds[fold], 0) for stack in self.kept]

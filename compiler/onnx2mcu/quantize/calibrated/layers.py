@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from onnx2mcu.ir.bands import is_banded
 from onnx2mcu.ir.graph import Node
 from onnx2mcu.ir.ops import Conv
 from onnx2mcu.ir.ops.window import merged
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, Array, DType
 from onnx2mcu.lowering import Format
 from onnx2mcu.quantize.calibrated.scales import Scales, by_input
-from onnx2mcu.quantize.rounding import Room, best_rounding
+from onnx2mcu.quantize.rounding import Room, best_rounding, least_steps, nearest
 
 _MOST_ROWS = 8192
 _MOST_PATCH_ELEMENTS = 1 << 22
@@ -90,7 +91,11 @@ def fit(
 
     finest = float(target.quant.scale) / 2 ** (8 * source.dtype.itemsize + _SPARE_SHIFT)
     room = replace(kind.room, finest=finest)
-    whole, steps = best_rounding(weights, rows, misses, len(real), room)
+    if is_banded(conv.weights):  # Making up for errors would fill in the zeros.
+        steps = least_steps(weights, room)
+        whole = nearest(weights, steps, room.largest)
+    else:
+        whole, steps = best_rounding(weights, rows, misses, len(real), room)
     lost = (weights - whole * steps[..., None]) @ means.swapaxes(1, 2)
     bias = conv.bias + lost.ravel() + mean_misses.ravel()
     integers = whole.reshape(conv.weights.shape).astype(kind.dtype)

@@ -1,10 +1,13 @@
 """What is special about sound: it keeps 16 bits up to its spectrum, and comes in as PCM."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Graph, Tensor
-from onnx2mcu.ir.types import FLOAT, Array
+from onnx2mcu.ir.types import FLOAT, INT16, Array
+from onnx2mcu.quantize.calibrated.algebra import is_function_of_one
 
 _FULL_SCALE = 2**15
 _LEAST_PEAKS = {2.0**-15: 2**7, 1.0: 2**13}
@@ -42,3 +45,19 @@ def pcm_step(stack: Array, peak: float, is_signal: bool) -> float | None:
         if is_long and is_whole and step < 1 and np.any(counts % 2):
             return step
     return None
+
+
+def scaled_pcm(graph: Graph, given: Mapping[Tensor, float]) -> dict[Tensor, float]:
+    """The steps of signals that are PCM times a number, or an int16 input cast to float."""
+    steps = {x: 1.0 for x in graph.inputs if x.dtype == INT16} | dict(given)
+    wanted, counts = signals(graph), np.arange(-_FULL_SCALE, _FULL_SCALE)
+    for node in graph.nodes:
+        x, y = node.inputs[0], node.outputs[0]
+        if x in steps and node.is_movement and len(node.operands) == 1 and not any(node.op.fills):
+            steps[y] = steps[x]
+        elif x in steps and y in wanted and is_function_of_one(node):
+            (values,) = node.op.run((counts * steps[x]).astype(x.dtype))
+            step = -float(values[0]) / _FULL_SCALE
+            if 0 < step < np.inf and np.allclose(values / step, counts, rtol=0, atol=0.01):
+                steps[y] = step
+    return {x: step for x, step in steps.items() if x in wanted}
