@@ -14,6 +14,9 @@ void firmware_serve(void);
 /* NAME_invoke(), timed. If `pause` is set, it is called with each hook's index. */
 int firmware_invoke(void (*pause)(int hook));
 
+/* What the next firmware_invoke() reads, if the model takes a camera's frames. */
+extern const uint8_t *firmware_frame;
+
 /* What the last firmware_invoke() spent on the way to a hook, without the hook's own time. */
 uint32_t firmware_cycles(int hook);
 

@@ -6,6 +6,7 @@
  *   H               begins a session   -> ok PROTOCOL FINGERPRINT NAME UNIT
  *   W OFFSET BYTES  writes the arena   -> ok
  *   R OFFSET COUNT  reads it           -> ok BYTES
+ *   F OFFSET BYTES  writes the frame   -> ok, or full if the heap has no room for one
  *   Z               resets the state   -> ok
  *   I               invokes the model  -> done STATUS
  *   S               runs to a hook     -> at HOOK, or done STATUS
@@ -80,24 +81,36 @@ static char *receive(void)
     }
 }
 
-static bool in_arena(unsigned long offset, unsigned long count)
+static bool lies_within(unsigned long size, unsigned long offset, unsigned long count)
 {
-    return count <= MOST_BYTES && offset <= MODEL_ARENA_BYTES && count <= MODEL_ARENA_BYTES - offset;
+    return count <= MOST_BYTES && offset <= size && count <= size - offset;
 }
 
-static void write_arena(unsigned long offset, const char *digits)
+static void write_bytes(uint8_t *memory, unsigned long size, unsigned long offset, const char *digits)
 {
     const size_t count = strspn(digits, "0123456789abcdef") / 2;
-    for (size_t i = 0; i < count && in_arena(offset, count); i++) {
+    for (size_t i = 0; i < count && lies_within(size, offset, count); i++) {
         const char pair[] = {digits[2 * i], digits[2 * i + 1], '\0'};
-        model_arena()[offset + i] = (uint8_t)strtoul(pair, NULL, 16);
+        memory[offset + i] = (uint8_t)strtoul(pair, NULL, 16);
     }
-    answer(in_arena(offset, count) ? "ok" : "bad", 0);
+    answer(lies_within(size, offset, count) ? "ok" : "bad", 0);
+}
+
+/* On the heap, which takes in PSRAM, and only once a host asks. */
+static void write_frame(unsigned long offset, const char *digits)
+{
+    static uint8_t *frame;
+    if (frame == NULL && (frame = calloc(MODEL_FRAME_BYTES, 1)) == NULL) {
+        answer("full", 0);
+        return;
+    }
+    firmware_frame = frame;
+    write_bytes(frame, MODEL_FRAME_BYTES, offset, digits);
 }
 
 static void read_arena(unsigned long offset, unsigned long count)
 {
-    if (!in_arena(offset, count)) {
+    if (!lies_within(MODEL_ARENA_BYTES, offset, count)) {
         answer("bad", 0);
         return;
     }
@@ -132,7 +145,9 @@ static char serve_until_run(void)
         session = its_session;
         number = its_number;
         if (command == 'W') {
-            write_arena(first, rest + strspn(rest, " "));
+            write_bytes(model_arena(), MODEL_ARENA_BYTES, first, rest + strspn(rest, " "));
+        } else if (command == 'F') {
+            write_frame(first, rest + strspn(rest, " "));
         } else if (command == 'R') {
             read_arena(first, strtoul(rest, NULL, 16));
         } else if (command == 'C' && first <= MODEL_LAYER_COUNT) {

@@ -66,7 +66,11 @@ static bool run_vectors(void)
     const uint8_t *next = model_vectors;
     for (int vector = 0; vector < MODEL_VECTOR_COUNT; vector++) {
         for (const model_tensor *input = model_inputs; input->width; next += input++->bytes) {
-            memcpy(model_arena() + input->offset, next, input->bytes);
+            if (input->kind == 'F') {
+                firmware_frame = next;
+            } else {
+                memcpy(model_arena() + input->offset, next, input->bytes);
+            }
         }
         const int status = firmware_invoke(NULL);
         if (status != ONNX2MCU_OK) {

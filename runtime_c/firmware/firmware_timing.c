@@ -3,6 +3,8 @@
 #include "firmware.h"
 #include "firmware_model.h"
 
+const uint8_t *firmware_frame;
+
 static uint32_t cycles[MODEL_LAYER_COUNT + 1];
 static uint32_t started;
 static void (*at_each_hook)(int);

@@ -27,7 +27,7 @@ def _older_tensors(program: Program, now: Stage, coming: Stage) -> Iterator[Bloc
     touched = {x for node in now.nodes for x in (*node.inputs, *node.outputs)}
     for x in (x for node in coming.nodes for x in node.inputs):
         if x.data is None and x not in touched and x.producer not in coming.nodes:
-            yield Block(x.nbytes, f"arena + {program.plan.places[x].offset}")
+            yield Block(x.arena_bytes, f"arena + {program.plan.places[x].offset}")
 
 
 def preloads(program: Program, cache_bytes: int, placement: Placement) -> dict[int, Block]:

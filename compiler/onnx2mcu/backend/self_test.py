@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from onnx2mcu.backend.c_syntax import c_type
 from onnx2mcu.backend.program import Program
@@ -15,6 +16,7 @@ from onnx2mcu.ir.model import Model
 from onnx2mcu.ir.ops.movement import IndexOutOfRange
 from onnx2mcu.ir.reference import invoke_model
 from onnx2mcu.ir.rounding import behind, rounded_tensors, tolerance
+from onnx2mcu.ir.rows import height, row_bytes
 from onnx2mcu.ir.types import FLOAT, Array
 
 _MOST_SUM = float(np.finfo(FLOAT).max) / 128
@@ -49,6 +51,7 @@ class SelfTest:
     signatures: list[Signature]
     finishes: bool
     """False if an index is out of range for every input that was tried."""
+    frame: list[int]
 
     @property
     def summed_types(self) -> list[str]:
@@ -73,7 +76,14 @@ def _fills(model: Model, index: int) -> tuple[Fill, Fill, Fill]:
     return whole, whole if port.quant else Fill(1, 0), Fill(0, 0)
 
 
+def _frame_bytes(frame: Tensor) -> Array:
+    """Row r starts at byte r, so that the test needs no room for a whole frame."""
+    return _noise(height(frame) - 1 + row_bytes(frame)).astype(np.uint8)
+
+
 def _filled(tensor: Tensor, fill: Fill) -> Array:
+    if tensor.by_address:
+        return sliding_window_view(_frame_bytes(tensor), row_bytes(tensor)).reshape(tensor.shape)
     values = (
         (_noise(tensor.size, fill.seed) & fill.mask).astype(np.int32) + fill.least
     ) * fill.step
@@ -119,13 +129,15 @@ def self_test(model: Model, program: Program) -> SelfTest:
     """With the first input that leaves every index in range, and the most tensors finite."""
     tensors = [model.graph.inputs[index] for index in model.public_inputs]
     hooks, found = dict(_seen_at_hooks(program)), []
+    frame = [byte for x in tensors if x.by_address for byte in _frame_bytes(x).tolist()]
     for attempt in range(3):
         fills = [_fills(model, i)[attempt]._replace(seed=i + 1 << 20) for i in model.public_inputs]
         witness, finishes = _Witness(program, hooks), False
         with suppress(IndexOutOfRange):
             next(invoke_model(model, [list(map(_filled, tensors, fills))], witness))
             finishes = True
-        test = SelfTest(fills, sorted(witness.signatures, key=lambda each: each.layer), finishes)
+        signatures = sorted(witness.signatures, key=lambda each: each.layer)
+        test = SelfTest(fills, signatures, finishes, frame)
         if finishes and not witness.not_finite:
             return test
         found.append((not finishes, witness.not_finite, test))

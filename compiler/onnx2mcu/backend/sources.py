@@ -50,6 +50,8 @@ class _Argument:
     parameter: str
     port: Port
     stored: Operand
+    count: Operand | None
+    """How many of its rows are filled."""
 
     @property
     def ctype(self) -> str:
@@ -67,9 +69,14 @@ class _Argument:
 
 
 def _arguments(side: str, pairs: list[tuple[Port, Tensor]], program: Program) -> list[_Argument]:
+    is_alone = sum(not port.is_count for port, _ in pairs) == 1
     return [
         _Argument(
-            f"{side}_{i}", side if len(pairs) == 1 else f"{side}_{i}", port, program.operand(x)
+            f"{side}_{i}",
+            "frame" if port.frame else side if is_alone else f"{side}_{i}",
+            port,
+            program.operand(x),
+            program.operand(program.plan.graph.outputs[port.rows.count]) if port.rows else None,
         )
         for i, (port, x) in enumerate(pairs)
     ]
@@ -127,6 +134,9 @@ def write_c(
     sides = {"inputs": _arguments("input", inputs, program)}
     sides["outputs"] = _arguments("output", outputs, program)
     symbols.headers.update(_system_headers(target, placement, cores, preload))
+    if frame := next((argument for argument in sides["inputs"] if argument.port.frame), None):
+        assert graph.inputs[model.inputs.index(frame.port)].by_address
+        symbols.headers.add("onnx2mcu_frame.h")
     scales = {}
     for argument in sides["inputs"] + sides["outputs"]:
         if argument.port.dtype == np.float16:
@@ -137,6 +147,7 @@ def write_c(
             scales[f"{stem}_zero_points"] = Constant(quant.zero_point.astype(INT32), WORD)
     values = {
         **sides,
+        "frame": frame,
         "name": name,
         "NAME": name.upper(),
         "target": target,

@@ -34,7 +34,8 @@ def pad_channels(graph: Graph, lanes: int, least_ram: bool) -> Graph:
         return graph
 
     builder = Builder()
-    new = {x: builder.input(x.shape, x.dtype, x.quant) for x in graph.inputs}
+    builder.inputs += graph.inputs
+    new: dict[Tensor, Tensor] = {}
     for node in graph.nodes:
         builder.origin = node.origin
         op, inputs = _padded(node, picks)
