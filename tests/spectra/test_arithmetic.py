@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fft import MOST_TOTAL, Fft
 from onnx2mcu.ir.ops import Spectrum, Window
@@ -10,7 +11,7 @@ from onnx2mcu.ir.ops.spectrum import MAGNITUDE, POWER, Lift
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, Quant, limits
 from onnx2mcu.lowering import Format, lower
-from support.c import assert_c_matches
+from support.c import assert_c_matches, assert_same, compile_graph, reference, run_folder
 from support.random_graphs import random_inputs
 from support.random_spectra import random_spectrum
 
@@ -88,3 +89,15 @@ def test_the_c_gives_the_references_bits_and_overflows_nowhere():
     square = [np.where(x < 0, *limits(x.dtype)).astype(x.dtype) for x in loud]
     quiet = [[x >> bits for x in loud] for bits in (4, 7, 13)]
     assert_c_matches(graph, [loud, square, *ends, *quiet, [0 * x for x in loud]])
+
+
+@pytest.mark.parametrize("before", [0, 24])
+def test_frames_are_read_from_a_ring(tmp_path, before):
+    window, bins = Window((48, 1), (20, 1), before=(before, 0), after=(before, 0)), np.arange(3)
+    op = Spectrum(window, np.hanning(48), 64, bins, np.ones(3), measure=POWER)
+    builder = Builder()
+    x = builder.map(lambda v: ex.cast(v, FLOAT), builder.input((1, 2000, 1, 1), INT8))
+    graph = builder.graph(builder.add(op, x))
+    folder, samples = compile_graph(graph, tmp_path, optimize="ram"), random_inputs(graph, 0, 1)
+    assert "in = ring" in (tmp_path / "net.c").read_text()
+    assert_same(run_folder(folder, samples), reference(graph, samples))
