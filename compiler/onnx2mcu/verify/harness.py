@@ -4,7 +4,7 @@ A request is two 32-bit words, a command and a number of calls, and then each ca
 reply is the C's fingerprint, and then for each call:
 
     I  NAME_invoke   status, outputs
-    R  NAME_run      status, outputs
+    R  NAME_run      status, outputs, with each count from NAME_output_N_rows
     C  count         status, instructions (64 bits)
     S  stack         status, bytes (64 bits)
     T  trace         states, (hook, results) for each hook, -1, status, outputs, states
@@ -112,7 +112,8 @@ class Harness(Runner):
 
     def footprint(self) -> Footprint:
         assert isinstance(self.machine, Core)
-        objects, entry = [self._code, self._weights], f"{self._folder.name}_invoke"
+        suffix = "_frame" if any(port.frame for port in self._input_ports) else ""
+        objects, entry = [self._code, self._weights], f"{self._folder.name}_invoke{suffix}"
         return self.machine.footprint(objects, entry, self._work / "alone.elf")
 
     def _replies(self, command: str, calls: Calls, kinds: Sequence[Tensor | Port]) -> Replies:
