@@ -66,8 +66,7 @@ class Planner:
             and node not in known.policy.floats
         ]
         self._work = graph.macs + _WORK_PER_ELEMENT * elements(graph)
-        self._dictated: dict[Group | Node, bool] = {known.groups[x]: True for x in known.signals}
-        self._dictated.update(self._from_pins(pins))
+        self._dictated = self._from_pins(pins)
         self._dictated.update(
             {x: True for x in known.distinct_groups if x.is_recurrent or not known.is_rounded(x)}
         )
@@ -76,11 +75,13 @@ class Planner:
         self.widest = frozenset(x for x in everything if self._dictated.get(x, True))
 
     def _from_pins(self, pins: Mapping[Node, str]) -> dict[Group | Node, bool]:
-        """A pin holds for what a layer writes, and for what it reads unless that is pinned too."""
+        """A pin holds for what a layer writes, and for what it reads unless that is pinned too,
+        or is sound."""
         groups, dictated = self.known.groups, dict[Group | Node, bool]()
         integer = {node: kind for node, kind in pins.items() if kind != "float"}
         for node, kind in integer.items():
             dictated.update({groups[x]: kind != "int8" for x in node.inputs if x in groups})
+        dictated.update({groups[x]: True for x in self.known.signals})
         for node, kind in integer.items():
             dictated.update({groups[x]: kind != "int8" for x in node.outputs if x in groups})
             dictated[node] = kind == "int16"
