@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from onnx2mcu.backend import plain
-from onnx2mcu.backend.isa import esp32s3, mac16, riscv, scalar, smlad
+from onnx2mcu.backend.isa import esp32p4, esp32s3, mac16, riscv, scalar, smlad
 from onnx2mcu.backend.kernel import Family, Kernel, Request
 
 FAMILIES: Mapping[str, Family] = {
     "esp32s3": esp32s3.candidates,
+    "esp32p4": esp32p4.candidates,
     "mac16": mac16.candidates,
     "riscv": riscv.candidates,
     "smlad": smlad.candidates,

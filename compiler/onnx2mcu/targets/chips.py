@@ -110,10 +110,10 @@ TARGETS = {
                "esp32c6", 452_112, mapped_flash=16 * _MIB, clock_mhz=160, idf_version="5.1"),
         # Before revision 3 the P4 runs at 360 MHz, and an array must lie in one of two regions of
         # RAM. No time is published for its PSRAM, whose bus is five times as fast as the S3's.
-        Target("esp32p4", ("riscv", "scalar"), "rv32imc", _RV32_P4,
+        Target("esp32p4", ("esp32p4", "riscv", "scalar"), "rv32imc", _RV32_P4,
                Cache(128 * KIB, 19.7, 1.5),
                "esp32p4", 384 * KIB, code_ram=175 * KIB, mapped_flash=64 * _MIB, clock_mhz=360,
-               cores=2, idf_version="5.3", preloads=True),
+               cores=2, idf_version="5.3", vector_bytes=16, preloads=True),
         Target("cortex-m4", ("smlad", "scalar"), "cortex-m4", _M4),
     )
 }  # fmt: skip

@@ -1,0 +1,149 @@
+"""The products of one window, with a block's output channels across the lanes."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from onnx2mcu.backend.conv.grid import Grid
+from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, Pie, kind_of
+from onnx2mcu.ir.types import DType
+
+MOST_IN_LINE = 160
+"""Products of a window that are written out. More take a loop."""
+_TURN = 128
+_INPUTS = ("q0", "q1")
+_WEIGHTS = ("q2", "q4", "q5", "q6")
+
+
+def is_in_line(grid: Grid) -> bool:
+    return len(grid.runs) * grid.run_values <= MOST_IN_LINE
+
+
+class Products:
+    """One input value times a vector of weights, in an instruction that loads a later vector."""
+
+    def __init__(self, code: Pie, grid: Grid, stored: DType, x: str, w: str, start: int) -> None:
+        """The weights lie from offset `start` of the pointer `w`, in the type `stored`."""
+        self.code, self.grid, self.x, self.w, self.start = code, grid, x, w, start
+        self.widens = stored != grid.dtype
+        self.registers = _WEIGHTS if self.widens else _WEIGHTS[:2]
+        self.run = grid.run_values + (0 if is_in_line(grid) else -grid.run_values % self.period)
+        self.total = len(grid.runs) * self.run
+        self.goes_round = False
+        """The last products load the first weights again, for the next pixel."""
+        self._done = 0
+        self._ends = [] if is_in_line(grid) else [code.scalar("an end") for _ in range(3)]
+
+    @property
+    def period(self) -> int:
+        """The products after which the weights' registers repeat."""
+        return len(self.registers)
+
+    @property
+    def can_go_round(self) -> bool:
+        return is_in_line(self.grid) and not self.widens
+
+    def load_first_weights(self) -> None:
+        if self.widens:
+            self.code.load_widened(*_WEIGHTS[:2], self.w, self.start)
+        else:
+            for number, q in enumerate(self.registers):
+                self.code.load(q, self.w, self.start + VECTOR * number)
+
+    def load_first_input(self) -> None:
+        if is_in_line(self.grid):
+            self.code.load(_INPUTS[0], self.x, 0)
+
+    def write(self) -> None:
+        runs, (rows, columns) = self.grid.runs, self.grid.job.conv.window.size
+        self._done = 0
+        if len(runs) == rows * columns and min(rows, columns) > 1:
+            self._nest([(rows, runs[columns]), (columns, runs[1])])
+        else:
+            self._nest([(len(runs), runs[1])] if len(runs) > 1 else [])
+        if self.goes_round and self.total % 2:
+            self._product(_INPUTS[0], 0)  # By the zeros that make the weights an even number.
+
+    def _nest(self, levels: Sequence[tuple[int, int]]) -> None:
+        """Each level is a count of runs, and the bytes between them."""
+        size = self.grid.dtype.itemsize
+        if math.prod(count for count, _ in levels) * self.run <= MOST_IN_LINE:
+            starts = [0]
+            for count, step in levels:
+                starts = [start + number * step for start in starts for number in range(count)]
+            self._line(starts, self.run)
+        elif levels:
+            count, step = levels[0]
+            each = math.prod(count for count, _ in levels[1:]) * self.run
+            with self._loop(count, each, step, self._ends[len(levels)]):
+                self._nest(levels[1:])
+            self._done += (count - 1) * each
+        else:
+            count, rest = divmod(self.run, _TURN)
+            with self._loop(count, _TURN, _TURN * size, self._ends[0]):
+                self._line([0], _TURN)
+            self._done += (count - 1) * _TURN
+            self._line([count * _TURN * size], rest)
+
+    def _loop(self, count: int, products: int, step: int, end: str) -> AbstractContextManager[None]:
+        self.code.seek(self.x, 0)
+        weights = products * (VECTOR // 2 if self.widens else VECTOR)
+        return self.code.turns(count, {self.w: weights, self.x: step}, end)
+
+    def _line(self, starts: Sequence[int], values: int) -> None:
+        lanes, size = self.grid.lanes, self.grid.dtype.itemsize
+        vectors = [
+            (start + first * size, min(lanes, values - first))
+            for start in starts
+            for first in range(0, values, lanes)
+        ]
+        if vectors and not is_in_line(self.grid):
+            self.code.load(_INPUTS[0], self.x, vectors[0][0])
+        for number, (_, count) in enumerate(vectors):
+            if number + 1 < len(vectors):
+                self.code.load(_INPUTS[1 - number % 2], self.x, vectors[number + 1][0])
+            for lane in range(count):
+                self._product(_INPUTS[number % 2], lane)
+
+    def _product(self, values: str, lane: int) -> None:
+        code, done, ahead = self.code, self._done, self._done + 2
+        q, is_needed = self.registers[done % self.period], ahead < self.total
+        is_needed = is_needed or not is_in_line(self.grid)
+        if self.goes_round:
+            ahead, is_needed = ahead % (self.total + self.total % 2), True
+        if self.widens and done % 2 == 0 and is_needed:
+            low, high = self.registers[ahead % 4 :][:2]
+            code.load_widened(low, high, self.w, self.start + ahead * VECTOR // 2)
+        if not self.widens and is_needed:
+            code.seek(self.w, self.start + VECTOR * ahead)
+        code.op(f"vsmulas.{kind_of(self.grid.dtype)}.qacc", q, values, lane)
+        if not self.widens and is_needed:
+            code.load(q, self.w, self.start + VECTOR * ahead)
+        self._done += 1
+
+
+class Taps:
+    """A depthwise window: each tap's channels times their weights, lane by lane."""
+
+    can_go_round = True
+    registers = _WEIGHTS[:1]
+
+    def __init__(self, code: Pie, grid: Grid, x: str, w: str, start: int) -> None:
+        self.code, self.grid, self.x, self.w, self.start = code, grid, x, w, start
+        self.goes_round = False
+
+    def load_first_weights(self) -> None:
+        self.code.load(self.registers[0], self.w, self.start)
+
+    def load_first_input(self) -> None:
+        self.code.load(_INPUTS[0], self.x, 0)
+
+    def write(self) -> None:
+        code, taps, q = self.code, self.grid.taps, self.registers[0]
+        for number in range(len(taps)):
+            following = (number + 1) % len(taps)
+            if following:
+                code.load(_INPUTS[following % 2], self.x, taps[following])
+            code.op(f"vmulas.{kind_of(self.grid.dtype)}.qacc", q, _INPUTS[number % 2])
+            if following or self.goes_round:
+                code.load(q, self.w, self.start + VECTOR * following)

@@ -1,0 +1,123 @@
+"""The ESP32-P4's convolutions give the reference's bits: as C on the host, and emulated.
+
+The emulator fails a run at any hazard.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kernels.conv_cases import SAME, Cases
+from kernels.forcing import forced
+from onnx2mcu.backend.isa import esp32p4
+from onnx2mcu.ir.fixed_point import Rescale
+from onnx2mcu.ir.ops import Conv, Window
+from onnx2mcu.ir.types import INT8, INT16, INT64
+from onnx2mcu.verify import profile
+from support.c import assert_same, compile_graph, reference, run_folder
+from support.emulators import assert_same_on_emulator, need_emulator, run_on_emulator
+
+
+def compiled(cases, outputs, path, choose=None, **options):
+    with forced("esp32p4", choose=choose):
+        graph = cases.builder.graph(*outputs)
+        return compile_graph(graph, path, cases.samples()[:3], target="esp32p4", **options)
+
+
+def check(folder, fewest=None):
+    """At least `fewest` layers, or all, must be the family's."""
+    ours = [layer["kernel"].startswith("esp32p4/") for layer in folder.manifest["layers"]]
+    assert sum(ours) >= (fewest or len(ours))
+    assert_same_on_emulator(folder)
+    assert_same(run_folder(folder, folder.samples), reference(folder.model, folder.samples))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_layers(seed, tmp_path):
+    cases = Cases(seed, *[(), (INT8, INT8), (INT16,)][seed % 3])
+    check(compiled(cases, cases.side_by_side().outputs, tmp_path), fewest=4)
+
+
+def test_every_mix_of_types_and_every_loop_of_a_window(tmp_path):
+    cases, outputs = Cases(0, is_usual=True), []
+    shapes = [(1, 1, 1, 301), (1, 3, 4, 19), (1, 2, 2, 167), (1, 4, 3, 5)]
+    windows = [Window(), SAME, replace(SAME, dilations=(2, 2), after=(3, 3)), SAME]
+    for x, weights in (INT8, INT8), (INT16, INT8), (INT8, INT16), (INT16, INT16):
+        for number, (shape, window) in enumerate(zip(shapes, windows, strict=True)):
+            y, shifts = (INT8, INT16)[number % 2], number != 3 or x == weights == INT16
+            tensor = cases.input(shape, x)
+            outputs.append(cases.conv(tensor, window, 21, 1, y, weights, shifts))
+    check(compiled(cases, outputs, tmp_path), fewest=15)
+
+
+def test_multipliers_of_every_size(tmp_path):
+    """Ratios that need a gain, the greatest multiplier, long shifts, and a constant channel."""
+    cases, outputs = Cases(0, INT8), []
+    x, weights = cases.input((1, 24, 24, 2)), np.array([[127, 1]] * 10 + [[0, 0]], INT8)
+    layers = [(INT8, -128, 6, 9), (INT8, 127, 0, 3), (INT8, 77, 12, 22), (INT16, -30000, -4, 3)]
+    for dtype, zero, least, most in layers:
+        ratio = 2 ** -cases.rng.uniform(least, most, 11)
+        ratio[0] = (1 - 2**-31) / 2**most
+        edges = (cases.rng.integers(-100, 100, 11) - zero + 0.5) / ratio
+        rescale = Rescale.by(ratio, zero)
+        conv = Conv(weights[:, None, None], edges.astype(INT64), rescale=rescale, dtype=dtype)
+        outputs.append(cases.builder.add(conv, x))
+    check(compiled(cases, outputs, tmp_path))
+
+
+@pytest.mark.parametrize(("optimize", "dtype"), [("speed", INT16), ("ram", INT8)], ids=str)
+def test_overlapped_and_streamed(optimize, dtype, tmp_path):
+    cases = Cases(9, dtype)
+    graph = cases.chain()
+    folder = compiled(cases, graph.outputs, tmp_path, lambda kernels: kernels[0], optimize=optimize)
+    assert folder.manifest["arena_bytes"] < 2 * max(node.output.nbytes for node in graph.nodes)
+    assert_same_on_emulator(folder)
+
+
+@pytest.mark.parametrize(("groups", "channels"), [(1, range(16, 27)), (32, range(3, 22))], ids=str)
+def test_a_range_of_channels_writes_no_other(groups, channels, tmp_path):
+    cases = Cases(1, INT8, INT8, is_usual=True)
+    x = cases.input((1, 3, 6, 32))
+    # As an output too, the input shares no bytes with the result.
+    graph, samples = cases.builder.graph(cases.conv(x, SAME, 32, groups), x), cases.samples()[:1]
+    with forced("esp32p4", lambda request: esp32p4.candidates(replace(request, channels=channels))):
+        folder = compile_graph(graph, tmp_path, samples, target="esp32p4")
+    ((got, _),), ((wanted, _),) = run_on_emulator(folder), reference(graph, samples)
+    is_asked = np.isin(range(32), channels)
+    np.testing.assert_array_equal(got, np.where(is_asked, wanted, got[0, 0, 0, 0]))
+
+
+def test_one_macro_builds_the_c_twins_on_the_chip(tmp_path):
+    """So the folder runs on a core that has no vector unit."""
+    cases = Cases(8, INT8, INT8, is_usual=True)
+    folder = compiled(cases, cases.side_by_side(("general", "depthwise")).outputs, tmp_path)
+    folder.manifest["target"] = "esp32c3"
+    assert_same_on_emulator(folder, flags=("-D__riscv_xespv", "-DO2M_NO_ASSEMBLY"))
+
+
+@pytest.mark.parametrize("dtype", [INT8, INT16], ids=str)
+def test_declared_instructions_are_near_the_emulators(dtype, tmp_path):
+    need_emulator("esp32p4")
+    cases, declared = Cases(0, dtype, dtype, is_usual=True), {}
+    layers = [
+        ((1, 1, 1, 256), Window(), 64, 1),
+        ((1, 9, 5, 64), Window(), 64, 1),
+        ((1, 12, 12, 32), SAME, 16, 1),
+        ((1, 12, 12, 3), SAME, 8, 1),
+        ((1, 40, 1, 24), Window((5, 1)), 24, 1),
+        ((1, 10, 14, 13), SAME, 13, 13),
+        ((1, 8, 14, 37), SAME, 37, 37),
+        ((1, 40, 1, 16), Window((5, 1)), 16, 16),
+    ]
+
+    def choose(offered):
+        kernel = min(offered, key=lambda kernel: kernel.work.instructions)
+        declared.setdefault(kernel.params["job"].y.shape, kernel.work.instructions)
+        return kernel
+
+    outputs = [cases.conv(cases.input(x), *rest, shifts=True) for x, *rest in layers]
+    measured = profile(compiled(cases, outputs, tmp_path, choose)).layers
+    ratios = [declared[tuple(layer.shape)] / layer.instructions for layer in measured]
+    assert len(ratios) == len(layers)
+    assert 0.8 < min(ratios) <= max(ratios) < 1.25, np.round(ratios, 2)
