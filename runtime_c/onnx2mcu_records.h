@@ -6,5 +6,6 @@
 
 typedef int16_t __attribute__((may_alias)) o2m_int16;
 typedef int32_t __attribute__((may_alias)) o2m_int32;
+typedef int64_t __attribute__((may_alias)) o2m_int64;
 
 #endif

@@ -13,6 +13,7 @@ from onnx2mcu.verify import xtensa
 from onnx2mcu.verify.cores import CLANG, library_headers
 from onnx2mcu.verify.process import started
 from onnx2mcu.verify.tools import tool
+from onnx2mcu.verify.vector import esp32p4
 from support.c import as_model, reference
 from support.emulators import need_emulator
 
@@ -84,3 +85,14 @@ def test_on_xtensa(tmp_path):
     text.write_bytes(xtensa._LITERAL.sub(xtensa._LITERAL_IN_OWN_SECTION, text.read_bytes()))
     core.compile(text, tmp_path / "all.o")
     assert run(core, [tmp_path / "all.o"], tmp_path, data) == wanted
+
+
+def test_on_the_esp32p4(tmp_path):
+    core = need_emulator("esp32p4", "gcc", ["-flto", "-Os"])
+    sources, data, wanted = two_models(tmp_path, "esp32p4")
+    objects, macros = [source.with_suffix(".o") for source in sources], tmp_path / "macros.s"
+    for source, output in zip(sources, objects, strict=True):
+        tool(*core.gcc, *core.flags, "-D__riscv_xespv", "-c", source, "-o", output)
+    macros.write_text(esp32p4.macros())
+    flags = ["-flto", "-flto-partition=max", f"-Wa,{macros}"]
+    assert run(core, [*flags, *objects], tmp_path, data) == wanted

@@ -83,10 +83,20 @@ class _Routine(Pie):
             self.seek(self.w, products.start + VECTOR * len(products.registers))
         if outputs.first_load is not None:
             self.seek(self.numbers, outputs.first_load)
-        for pointer, base in (self.bias, self.record), (self.x, self.source), (self.out, self.target):
+        for pointer, base in (
+            (self.bias, self.record),
+            (self.x, self.source),
+            (self.out, self.target),
+        ):
             self.point(pointer, base)
         self.emit("add", self.end, self.target, self.count)
-        steps = {self.out: grid.out_step, self.x: grid.step, self.bias: 0, self.w: 0, self.numbers: 0}
+        steps = {
+            self.out: grid.out_step,
+            self.x: grid.step,
+            self.bias: 0,
+            self.w: 0,
+            self.numbers: 0,
+        }
         if grid.columns == 1:
             with self.until(self.out, self.end, steps):
                 self._pixel(channels)

@@ -12,7 +12,7 @@ from onnx2mcu.backend.assembly import Assembly, Instruction
 from onnx2mcu.backend.conv.packer import round_up
 from onnx2mcu.ir.types import DType
 
-HEADERS = ("onnx2mcu_esp32p4.h",)
+HEADERS = ("onnx2mcu_esp32p4.h", "onnx2mcu_records.h")
 VECTOR = 16
 _QUARTERS = ("l.l", "l.h", "h.l", "h.h")
 _SCALARS = ("a6", "a7", "t1", "t2", "s2", "s3", "s4", "s5", "s6", "s7")

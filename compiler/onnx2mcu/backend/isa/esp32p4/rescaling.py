@@ -70,7 +70,10 @@ class Rescaling:
         if gain > 3:
             # A constant channel's bias has only 3 spare bits, so its shift takes the rest.
             varies = self.epilogue.weights.any(axis=(1, 2, 3))
-            bias, shift = np.where(varies, bias, bias << gain - 3), np.where(varies, shift, gain - 2)
+            bias, shift = (
+                np.where(varies, bias, bias << gain - 3),
+                np.where(varies, shift, gain - 2),
+            )
         return bias + self.offset >> gain, shift
 
     @cached_property
@@ -104,7 +107,9 @@ class Rescaling:
 
     @property
     def bias(self) -> Field:
-        return Field("bias", self._bias_and_shift[0].astype(INT32 if self.values == INT8 else INT64))
+        return Field(
+            "bias", self._bias_and_shift[0].astype(INT32 if self.values == INT8 else INT64)
+        )
 
     @property
     def fields(self) -> list[Field]:
