@@ -54,6 +54,18 @@ def test_the_port_opens_with_the_reset_and_boot_lines_released(cnn):
     assert lines == [(False, False)]
 
 
+def test_the_profile_compares_with_and_without_preloading(tmp_path):
+    folder, switches = compiled(small_cnn(tmp_path), target="esp32p4", preload=True), []
+
+    def noting(board, line):
+        switches.extend(re.findall(rb" P (.)", line))
+        return line
+
+    with FakeBoard(build_firmware(folder, tmp_path / "app"), noting) as board:
+        assert onnx2mcu.profile_board(folder, board.port).cycles_without_preload > 0
+    assert (switches[0], switches[-1]) == (b"0", b"1")
+
+
 def test_verify_and_profile_from_the_command_line(cnn):
     folder, firmware = cnn
     with FakeBoard(firmware) as board:

@@ -245,6 +245,8 @@ def show_board_profile(result: BoardProfile) -> None:
         say(f"FAIL: {result.difference.message}")
     else:
         say(f"\n{result.cycles:,} {result.unit} on {result.port}")
+        if result.cycles_without_preload is not None:
+            say(f"{result.cycles_without_preload:,} {result.unit} without preloading")
         if result.estimate and each_ms:
             clock = f" at {mhz} MHz" if result.unit == "cycles" else ""
             say(f"Measured  {ms_text(result.cycles / each_ms)} ms{clock}, with the caches warm")

@@ -11,7 +11,7 @@ from onnx2mcu.firmware.old_samples import remove_old_samples
 from onnx2mcu.firmware.settings import Module
 from onnx2mcu.firmware.vectors import Vectors
 from onnx2mcu.folder.edits import Ledger, Role, plan_update
-from onnx2mcu.folder.fit import float_warnings, tight_demands
+from onnx2mcu.folder.fit import float_warnings, preloads_in, tight_demands
 from onnx2mcu.folder.manifest import FORMAT, WARNING, Manifest
 from onnx2mcu.folder.stored import SUFFIX, Folder
 from onnx2mcu.folder.transaction import locked_for_writing, replace_files
@@ -87,7 +87,7 @@ def _application_files(
         "partition": partition,
         "settings": list(module.settings(folder.manifest, target)),
         "has_self_test": folder.manifest["format"] > 1,
-        "preloads": "onnx2mcu_preload.h" in folder.manifest["files"],
+        "preloads": preloads_in(folder.manifest),
         "watchdog_seconds": _watchdog_seconds(folder.manifest),
     }
     at_top = ["CMakeLists.txt", "sdkconfig.defaults", *(["partitions.csv"] if partition else [])]

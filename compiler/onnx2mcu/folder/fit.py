@@ -58,6 +58,10 @@ def internal_ram(manifest: Manifest, target: Target) -> int:
     return sum(_in_static_ram(manifest, target).values())
 
 
+def preloads_in(manifest: Manifest) -> bool:
+    return "onnx2mcu_preload.h" in manifest["files"]
+
+
 def _smaller_types(manifest: Manifest) -> list[str]:
     # An int8 model often ends in a wider layer.
     layers = manifest["layers"]

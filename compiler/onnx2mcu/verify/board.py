@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from onnx2mcu.errors import ToolError, require
+from onnx2mcu.folder.fit import preloads_in
 from onnx2mcu.folder.manifest import Estimate, Time
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.reference import stored_inputs
@@ -78,10 +79,12 @@ class Board(Runner):
     def trace(self, calls: Calls) -> Generator[Trace, None, None]:
         return self._sequence(calls, "S")
 
-    def cycles(self, inputs: Sequence[Array]) -> dict[int, int]:
-        """What one call spends on the way to each hook."""
+    def cycles(self, inputs: Sequence[Array], preloading: bool | None = None) -> dict[int, int]:
+        """What one call spends on the way to each hook. `preloading` stays as it is set here."""
 
         def measure() -> dict[int, int]:
+            if preloading is not None:
+                self._ask(f"P {preloading:d}")
             self._call(inputs, None, "I")
             return {hook: int(self._ask(f"C {hook:x}")[1], 16) for hook in self._visible}
 
@@ -189,15 +192,20 @@ class BoardProfile:
     difference: Difference | None
     estimate: Estimate | None
     """The compiler's, to set beside the board's time."""
+    cycles_without_preload: int | None
+    """For a folder that was compiled with --preload."""
 
 
 def profile_on_board(folder: Folder, port: SerialPort) -> BoardProfile:
     """Checks the folder's first sample, and then times it with the caches warm."""
     samples, counts, difference = folder.samples[:1], {}, None
+    preloads, without = preloads_in(folder.manifest), None
     with open_board(folder, port) as board:
         try:
             list(Checker(folder, board, samples).outputs())
-            counts = board.cycles(stored_inputs(folder.model, samples[0]))
+            inputs = stored_inputs(folder.model, samples[0])
+            without = sum(board.cycles(inputs, preloading=False).values()) if preloads else None
+            counts = board.cycles(inputs, preloading=True if preloads else None)
         except Differs as differs:
             difference = differs.difference
     layers = [
@@ -216,4 +224,5 @@ def profile_on_board(folder: Folder, port: SerialPort) -> BoardProfile:
         layers,
         difference,
         folder.manifest.get("estimate"),
+        without,
     )
