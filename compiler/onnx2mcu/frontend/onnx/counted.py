@@ -152,6 +152,14 @@ class CountedRows:
     def finish(self, outputs: Sequence[tuple[Port, Tensor]]) -> list[tuple[Port, Tensor]]:
         """With zeros in the spare rows, and each count as one more output at the end."""
         builder, finished = self._builder, []
+        # A loop gathers its body's results without asking `lower`.
+        for node in builder.nodes:
+            reads_rows = any(x in self._counted for x in node.inputs)
+            is_lost = reads_rows and node.outputs[0] not in self._counted
+            makes_rows = any(y in self._counted for g in node.op.subgraphs for y in g.readers())
+            require(
+                not is_lost and not makes_rows, f"node {quoted(node.origin.name)}: {_ACROSS_ROWS}"
+            )
         counts: dict[Tensor, Port] = {}
         for port, x in outputs:
             if counted := self._counted.get(x):
