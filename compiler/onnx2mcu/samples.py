@@ -11,11 +11,10 @@ from onnx2mcu.data import Dataset
 from onnx2mcu.ir.model import Model, Samples
 from onnx2mcu.ir.types import Array
 from onnx2mcu.progress import Progress, silent
-from onnx2mcu.quantize import StackRunner, node_runs
+from onnx2mcu.quantize import StackRunner, is_growing, node_runs
 
 _MOST_NODE_RUNS = 60_000
 """About a second."""
-_GROWTH = 1.2
 
 
 class _Lazy(Sequence[Sequence[Array]]):
@@ -33,13 +32,6 @@ class _Lazy(Sequence[Sequence[Array]]):
         if isinstance(index, slice):
             return _Lazy(self.sample_at, self.numbers[index])
         return self.sample_at(self.numbers[index])
-
-
-def _grows(held: Array) -> bool:
-    """Some cell is at its largest at the end, and clearly above where it was halfway."""
-    sizes = [np.abs(part, dtype=np.float32).max(0) for part in np.array_split(held, 8) if len(part)]
-    rising = (np.diff(sizes, axis=0) > 0).all(0)
-    return len(sizes) == 8 and bool(np.any(rising & (sizes[-1] > _GROWTH * sizes[3])))
 
 
 def _with_states(model: Model, public: Samples, progress: Progress) -> Samples:
@@ -71,7 +63,7 @@ def _with_states(model: Model, public: Samples, progress: Progress) -> Samples:
         for state in model.states:
             reached = model.outputs[state.output].from_stored(np.asarray(outputs[state.output][0]))
             states[state.input][done] = reached
-        if done == length < most and any(_grows(held[:done]) for held in states.values()):
+        if done == length < most and any(is_growing(held[:done]) for held in states.values()):
             length = min(2 * length, most)
     progress("Running the sequence", length, length)
     return _Lazy(sample_at, range(length))

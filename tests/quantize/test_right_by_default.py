@@ -168,7 +168,10 @@ def test_an_event_at_another_time_is_not_clipped(mode):
     y = mlp(net, net.floats(1, 1, 1, 48))
     windows = 0.01 * draws(200, 48)
     windows[:, 10:14] += 2 * draws(200, 4, seed=1)
-    assert_right(quantized(net, [y], rows(windows), mode), rows(np.roll(windows, 20, 1)))
+    _, result = quantized(net, [y], rows(windows), mode)
+    port, later = result.inputs[0], np.roll(windows, 20, 1)[:, None, None]
+    stored = port.to_stored(later, result.graph.inputs[0].dtype)
+    assert np.square(port.from_stored(stored) - later).sum() < 1e-3 * np.square(later).sum()
 
 
 @MODES
@@ -205,15 +208,15 @@ def test_the_logarithm_of_a_power_spectrum(mode):
 
 
 def test_a_slow_state_follows_beyond_the_samples(monkeypatch):
-    monkeypatch.setattr(sequences, "_MOST_NODE_RUNS", 16_000)
-    net, rate = Net(), 1e-3
+    monkeypatch.setattr(sequences, "_MOST_NODE_RUNS", 4000)
+    net, rate = Net(), 4e-3
     x, state = net.floats(1, 1, 1, 2), net.floats(1, 1, 1, 2)
     mean = net.call("add", net.call("mul", state, 1 - rate), net.call("mul", x, rate))
     model = net.model(net.call("sub", x, mean), mean, states=[State(1, 1)])
     log = Dataset(model.inputs[:1], rows(50 + draws(200, 2)), None, ())
     result = quantize(model, sequences.samples_for_all_ports(model, log), "int16").model
     want, got = (
-        stacks(own, rows(50 + draws(5000, 2, seed=1)))[0][4000:] for own in (model, result)
+        stacks(own, rows(50 + draws(2000, 2, seed=1)))[0][1500:] for own in (model, result)
     )
     assert np.abs(got - want).max() < 0.1
 

@@ -7,7 +7,7 @@ from onnx2mcu.ir.model import State
 from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.quantize import quantize
 from onnx2mcu.samples import samples_for_all_ports
-from quantize.quantizing import Net, normal, sqnr
+from quantize.quantizing import Net, normal, sqnr, weakest
 
 
 def cells(read):
@@ -29,20 +29,24 @@ def short_replays(monkeypatch):
     monkeypatch.setattr("onnx2mcu.samples._MOST_NODE_RUNS", 4000)
 
 
-def quantized(model):
+def played(model):
     frames = [sample[:1] for sample in normal(model, 128)]
-    samples = samples_for_all_ports(model, Dataset(model.inputs[:1], frames, None, ()))
-    result = quantize(model, samples, "int16")
+    return samples_for_all_ports(model, Dataset(model.inputs[:1], frames, None, ()))
+
+
+def quantized(model):
+    result = quantize(model, played(model), "int16")
     quant = result.model.inputs[1].quant
     reach = np.inf if quant is None else quant.scale.max() * 2**15
     return result, reach, sqnr(model, result.model, [row[:1] for row in normal(model, 128, seed=1)])
 
 
 def test_a_counter_behind_tanh_saturates_and_leaves_the_other_cells_their_bits():
-    result, reach, measured = quantized(cells(lambda net, x: net.call("tanh", x)))
+    result, reach, measured = quantized(model := cells(lambda net, x: net.call("tanh", x)))
     assert reach < 128 * 40 / 16
     assert measured > 40
-    assert result.verdict.sqnr > 30
+    frames = [row[:1] for row in played(model)]
+    assert result.verdict.sqnr == pytest.approx(weakest(model, result.model, frames), abs=1)
 
 
 def test_a_counter_that_is_read_keeps_its_range():

@@ -114,14 +114,19 @@ class Calibration:
 
     @cached_property
     def float_inputs(self) -> set[Tensor]:
-        exact = self.evidence.decisions.inputs
+        graph, floats = self.model.graph, self.policy.floats
+        exact = set(self.evidence.decisions.inputs)
+        for state in self.model.states:
+            start = graph.inputs[state.input]
+            if floats.issuperset([*self.readers[start], graph.outputs[state.output].producer]):
+                exact.add(start)
         return {
             x
             for x in self.model.graph.inputs
             if x in self.groups
             and (
                 not self.is_rounded(self.groups[x])
-                or (x in exact and not self.policy.floats.isdisjoint(self.readers[x]))
+                or (x in exact and not floats.isdisjoint(self.readers[x]))
             )
         }
 

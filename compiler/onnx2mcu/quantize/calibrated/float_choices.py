@@ -1,9 +1,11 @@
 """Which nodes to try in float when 16 bits are not enough, the likeliest and cheapest first."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from onnx2mcu.ir.graph import Node
-from onnx2mcu.ir.model import Model
+from onnx2mcu.ir.model import Model, State
+from onnx2mcu.quantize.calibrated.evidence import Evidence
+from onnx2mcu.quantize.calibrated.states import Limits, slow_states
 from onnx2mcu.quantize.calibrated.trial import Trial
 from onnx2mcu.quantize.stacks import all_nodes
 
@@ -27,19 +29,25 @@ def around_coarse_tensors(trial: Trial, goal: float, heavy: bool) -> list[Node]:
     return found
 
 
-def on_state_cycles(model: Model) -> list[Node]:
+def on_state_cycles(model: Model, states: Sequence[State]) -> list[Node]:
     """Between a state's two ends, a change of under half a step is lost on every call."""
     graph = model.graph
-    after = {graph.inputs[state.input] for state in model.states}
+    after = {graph.inputs[state.input] for state in states}
     for node in graph.nodes:
         if not after.isdisjoint(node.inputs):
             after.update(node.outputs)
-    before, found = {graph.outputs[state.output] for state in model.states}, []
+    before, found = {graph.outputs[state.output] for state in states}, []
     for node in reversed(graph.nodes):
         if not before.isdisjoint(node.outputs):
             before.update(node.inputs)
             found += [] if after.isdisjoint(node.inputs) else [node]
     return found
+
+
+def around_slow_states(evidence: Evidence, limits: Limits) -> list[Node]:
+    """Filters and counters, whose faults may show only long after the samples end."""
+    cycles = (on_state_cycles(evidence.model, [x]) for x in slow_states(evidence, limits))
+    return [node for cycle in cycles if not any(map(is_heavy, cycle)) for node in cycle]
 
 
 def noisiest(trial: Trial) -> list[Node]:

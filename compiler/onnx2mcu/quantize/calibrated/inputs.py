@@ -74,7 +74,7 @@ def _unlikeness(stack: Array, numbers: Array) -> float:
 
 
 def _candidates(stack: Array, least: float) -> list[int]:
-    if stack.dtype != FLOAT or len(stack) < 2 or grid_of(stack):
+    if stack.dtype != FLOAT or len(stack) < 2 or not np.isfinite(stack).all() or grid_of(stack):
         return []
     shape = stack.shape[1:]
     features = [along(np.arange(size), axis, len(shape)) for axis, size in enumerate(shape)]

@@ -59,8 +59,11 @@ class Remedies:
         self._planners: list[Planner] = []
         self._trials: dict[tuple[Planner, Precision], Trial] = {}
         floats = {node for node, kind in pins.items() if kind == "float"}
-        policy = Policy(frozenset(floats | (evidence.decisions.nodes - pins.keys())))
-        self.plain = self._as_asked(replace(policy, limits=harmless_limits(evidence)))
+        limits = harmless_limits(evidence)
+        needed = {*evidence.decisions.nodes, *choices.around_slow_states(evidence, limits)}
+        self.plain = self._as_asked(
+            Policy(frozenset(floats | (needed - pins.keys())), limits=limits)
+        )
         """The mode's own result, with no remedy."""
         self.lacking = self.plain.verdict
         """The verdict on it that called for the remedies."""
@@ -129,7 +132,7 @@ class Remedies:
         trial = self._with_floats(trial, choices.around_coarse_tensors(trial, aim, False))
         model, worst = self._evidence.model, trial.verdict.worst
         if trial.sqnr < aim and worst and self._evidence.sequence and worst.setting:
-            trial = self._with_floats(trial, light(choices.on_state_cycles(model)))
+            trial = self._with_floats(trial, light(choices.on_state_cycles(model, model.states)))
         # A higher goal is one for integers. With a glitch, float would only cover up the cause.
         if self._goal > RIGHT.sqnr or self._evidence.glitch:
             return trial
@@ -137,7 +140,7 @@ class Remedies:
             lambda x: light(choices.with_feeders(choices.noisiest(x))),
             *[lambda x: choices.around_coarse_tensors(x, aim, True)] * _ROUNDS,
             lambda _: light(all_nodes(model.graph)),
-            lambda _: choices.on_state_cycles(model),
+            lambda _: choices.on_state_cycles(model, model.states),
             *[lambda x: choices.with_feeders(choices.noisiest(x))] * _ROUNDS,
             lambda _: list(all_nodes(model.graph)),
         ]

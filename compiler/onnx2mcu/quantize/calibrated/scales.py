@@ -23,6 +23,7 @@ _LEAST_SHARE = 0.5
 _LEAST_RAW_SHARE = 0.75
 """Of the noisiest feature's noise. Features that the model weighs alike, such as the steps of a
 window, so get one range, wherever in it the samples had their events."""
+_ALIKE = 4
 _BALANCE = {INT8: 0.15, INT16: 0.5}
 """How far a channel's range is given up so that the next layer's weights are alike in size."""
 _MOST_EASED = 4
@@ -109,6 +110,8 @@ class _Demand:
         floor = _LEAST_SHARE * np.sqrt(np.mean(noises**2))
         if self.is_raw:
             floor = _LEAST_RAW_SHARE * noises.max()
+            is_quiet = (floor / voice > _ALIKE * needs) & (floor / voice > most / _ALIKE)
+            needs = np.where(is_quiet, most, needs)
         return np.asarray(np.clip(np.maximum(eased, floor) / voice, needs, most))
 
     def format(self, scale: float, up: int) -> Format:
