@@ -20,6 +20,8 @@ from support.c import run_in_c
 WITH_BODIES = ["Attention", "RotaryEmbedding", "MeanVarianceNormalization", "Shrink"]
 # Every test of these has a sequence or an empty tensor for an input or an output.
 WITHOUT_TESTS = ("Sequence", "CastLike")
+# Their tests have opset 8, or conditions at run time. test_control_flow.py has others.
+WITHOUT_TESTS += ("If", "Loop", "Scan")
 NAMES = sorted(
     name for domain, name in OPERATORS if not domain and not any(w in name for w in WITHOUT_TESTS)
 )

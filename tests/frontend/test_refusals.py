@@ -56,7 +56,7 @@ BAD_ARGUMENTS = [
     ("Softmax", [], {"axis": 4}, "axis 4 is out of range"),
     ("BatchNormalization", [CHANNELS] * 3 + [-CHANNELS], {}, "variance -1.0"),
     ("BatchNormalization", [np.ones(3)] * 4, {}, "each channel"),
-    ("BatchNormalization", [CHANNELS] * 4, {"training_mode": 1}, "model.eval()"),
+    ("BatchNormalization", [CHANNELS] * 4, {"training_mode": 1, "epsilon": -1.0}, "model.eval()"),
     ("GroupNormalization", [CHANNELS] * 2, {"num_groups": 3}, "num_groups 3"),
     ("Reshape", [[5, -1]], {}, "144 elements"),
     ("Reshape", [[-1, -1]], {}, "only one"),

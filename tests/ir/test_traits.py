@@ -31,12 +31,20 @@ def examples():
     for seed in range(12):
         found_in(spectrum_graph(seed), seed, found)
     found_in(suppression(), 0, found)
+    found_in(stumps(), 0, found)
     net = residual()
     found_in(passes.finish(net), 0, found)
     ring = Net()
     held, cursors = ring.floats(3, 2, 4), constant([2, 1], UINT32)
     found_in(ring.graph(ring.add(ops.Recall(0, 1, 2, 3, 1), held, cursors)), 0, found)
     return found
+
+
+def stumps():
+    net, leaves = Net(), np.float32([[1, -2], [0.5, 3], [0, 1]])
+    tests = np.array([0, 2]), np.int32([0, 0]), np.array([True, False])
+    links = np.array([[-1, -2], [-3, -1]]), np.arange(2)
+    return net.graph(net.add(ops.Forest(*tests, *links, leaves, np.arange(2), 3), net.floats(4, 3)))
 
 
 def suppression():

@@ -6,7 +6,9 @@ from onnx2mcu.ir.ops.elementwise import Elementwise
 
 
 def looks_for_nan(graph: Graph) -> bool:
-    """As IsNaN and Imputer do, which compare a value with itself."""
+    """As trees do, and IsNaN and Imputer, which compare a value with itself."""
+    if any(node.op.needs_exact_values for node in graph.nodes):
+        return True
     formulas = (node.op.expr for node in graph.nodes if isinstance(node.op, Elementwise))
     return any(
         step.function == "equal" and _is_same(*step.args)

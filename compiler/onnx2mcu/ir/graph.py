@@ -121,6 +121,11 @@ class Op(ABC):
         return False
 
     @property
+    def needs_exact_values(self) -> bool:
+        """It decides by thresholds: the least rounding may change its result, and NaN has a way."""
+        return False
+
+    @property
     def subgraphs(self) -> "tuple[Graph, ...]":
         return ()
 

@@ -13,6 +13,7 @@ from onnx2mcu.ir.traits import Effect
 from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.lowering import (  # noqa: F401
     elementwise,
+    forest,
     movement,
     normalize,
     ranking,

@@ -13,6 +13,7 @@ from onnx2mcu.passes.fold_successors import fold_successors
 from onnx2mcu.passes.frame_prefix import with_frame, with_image_last
 from onnx2mcu.passes.fuse_elementwise import fuse_chains, fuse_clamped_sums, fuse_functions
 from onnx2mcu.passes.fuse_residuals import fuse_residuals
+from onnx2mcu.passes.join_trees import join_trees
 from onnx2mcu.passes.pad_channels import pad_channels
 from onnx2mcu.passes.ports import with_channels_last, with_states
 from onnx2mcu.passes.positions import check_steps, for_each_call, streams_of
@@ -47,6 +48,7 @@ _FOLD_SUCCESSORS = Pass(fold_successors, requires=[*_ADJACENT, SHARED], spoils=[
 
 PREPARE = in_order(
     [BARE_CONVS],
+    Pass(join_trees, spoils=[SHARED]),
     _SIMPLIFY,
     Pass(
         choose_layouts, requires=[BARE_CONVS], ensures=[LAID_OUT], spoils=[NO_IDLE_COPIES, SHARED]

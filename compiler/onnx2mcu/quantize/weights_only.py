@@ -12,6 +12,7 @@ from onnx2mcu.ir.model import Model
 from onnx2mcu.ir.ops import Conv
 from onnx2mcu.ir.rewrite import everywhere, rewrite
 from onnx2mcu.ir.types import FLOAT, Array, DType, limits
+from onnx2mcu.quantize.exact import exact_nodes
 from onnx2mcu.quantize.rounding import Room, least_steps
 from onnx2mcu.quantize.stacks import all_nodes
 
@@ -84,13 +85,16 @@ def _is_wider(node: Node, dtype: DType) -> bool:
 
 def quantize_weights(model: Model, dtype: DType) -> Model:
     """Every float layer with int8 or int16 weights, and an exponent for each output channel."""
+    exact = exact_nodes(model.graph)
+    # Rewriting makes new nodes, but of the same operators.
+    rounded = {x.op for x in all_nodes(model.graph) if _is_wider(x, dtype) and x not in exact}
 
     def rule(builder: Builder, node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-        if not (isinstance(node.op, Conv) and _is_wider(node, dtype)):
+        if not (isinstance(node.op, Conv) and node.op in rounded):
             return None
         return _with_integer_weights(builder, node.op, inputs[0], dtype)
 
-    if not any(_is_wider(node, dtype) for node in all_nodes(model.graph)):
-        notice = f"weights-{dtype.name} changes nothing: no layer has wider float weights."
+    if not rounded:
+        notice = f"weights-{dtype.name} changes nothing: no layer has wider weights that it may round."
         return replace(model, notices=(*model.notices, notice))
     return replace(model, graph=everywhere(model.graph, lambda graph: rewrite(graph, rule)))

@@ -6,6 +6,7 @@ from typing import Any
 from onnx2mcu.backend.kernel import Kernel, Request
 from onnx2mcu.backend.plain import copying, elementwise, matmul, movement, reduction, windowed
 from onnx2mcu.backend.plain.elementwise import fused_map
+from onnx2mcu.backend.plain.forest import forest
 from onnx2mcu.backend.plain.history import recall
 from onnx2mcu.backend.plain.recurrence import scan
 from onnx2mcu.backend.plain.spectrum import spectrum
@@ -23,6 +24,7 @@ _KERNELS: Mapping[type[Op], Callable[[Any, Request], Kernel | Iterator[Kernel]]]
     ops.Dequantize: elementwise.dequantize,
     ops.Elementwise: elementwise.elementwise,
     ops.Expand: copying.expand,
+    ops.Forest: forest,
     ops.Gather: movement.gather,
     ops.MatMul: matmul.matmul,
     ops.MaxPool: windowed.max_pool,

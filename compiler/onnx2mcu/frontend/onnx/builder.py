@@ -40,6 +40,8 @@ class Ledger:
     steps: dict[Tensor, Array] = field(default_factory=dict)
     """For a dequantized constant, each element's scale, or 0 for a zero that padding added."""
     counted: dict[Tensor, Counted] = field(default_factory=dict)
+    class_names: dict[Tensor, tuple[str, ...]] = field(default_factory=dict)
+    """For a classifier's scores, the name of each column."""
     most_boxes: int | None = None
     nodes: int = 0
     folded_elements: int = 0
@@ -72,6 +74,12 @@ class OnnxBuilder(Builder):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
         self.ledger = ledger
+
+    def for_body(self) -> "OnnxBuilder":
+        """For the body of a Scan that this one is about to add."""
+        body = OnnxBuilder(self.ledger)
+        body.origin = self.origin
+        return body
 
     def add_all(
         self, op: Op, *inputs: Tensor, quants: Sequence[Quant | None] = ()

@@ -12,6 +12,7 @@ MOST_FILE_BYTES = 1 << 30
 MOST_NODES = 100_000
 MOST_LOWERED_NODES = 400_000
 MOST_NESTING = 24
+MOST_TURNS = 20_000
 MOST_AXES = 32
 MOST_FOLDED_ELEMENTS = 1 << 28
 MOST_FOLDED_OPERATIONS = 1 << 32
@@ -19,6 +20,11 @@ MOST_FOLDED_OPERATIONS = 1 << 32
 
 class LimitReached(InputError):
     """A budget for the whole model is spent, so there is no use in reading on."""
+
+
+def check_turns(count: int) -> None:
+    if count > MOST_TURNS:
+        raise LimitReached(f"a loop takes more turns than the limit of {MOST_TURNS:,}")
 
 
 def check_shape(shape: Sequence[int]) -> None:

@@ -8,7 +8,7 @@ import onnx
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.frontend.onnx import ports, protos, structure
 from onnx2mcu.frontend.onnx.limits import NEWEST_OPSET
-from onnx2mcu.frontend.onnx.node import TensorList, noticed_type
+from onnx2mcu.frontend.onnx.node import TensorList, Words, noticed_type
 from onnx2mcu.frontend.onnx.protos import quoted
 from onnx2mcu.frontend.onnx.scope import Lost, Scope
 from onnx2mcu.frontend.onnx.walk import RunTimeNode, Walker
@@ -111,6 +111,7 @@ def _output(value: onnx.ValueInfoProto, walker: Walker, scope: Scope) -> tuple[P
         result = scope.read(value.name, walker.builder)
         require(not isinstance(result, TensorList), "it must be a tensor, not a sequence")
         require(not scope.has_four_bits(value.name), "4-bit integers are not supported here")
+        result = result.indices if isinstance(result, Words) else result
         return (ports.output_port(value, result), result) if isinstance(result, Tensor) else None
     except InputError as error:
         walker.faults.append(f"output {quoted(value.name)}: {error}")

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -15,7 +16,7 @@ from onnx2mcu.frontend.onnx.builder import OnnxBuilder
 from onnx2mcu.frontend.onnx.protos import quoted
 from onnx2mcu.ir.builder import constant
 from onnx2mcu.ir.graph import Tensor
-from onnx2mcu.ir.types import FLOAT, Array, DType
+from onnx2mcu.ir.types import FLOAT, INT64, Array, DType
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,42 @@ class TensorList:
     items: tuple[Tensor, ...]
 
 
-Value = Tensor | TensorList
+@dataclass(frozen=True)
+class Words:
+    """A tensor of strings, all from a list that is known at compile time."""
+
+    indices: Tensor
+    names: tuple[str, ...]
+
+
+Value = Tensor | TensorList | Words
+
+
+def words_of(strings: Sequence[str | bytes], shape: Sequence[int]) -> Words:
+    require(len(strings) == math.prod(shape), f"{len(strings)} strings do not fit {list(shape)}")
+    numbers: dict[str, int] = {}
+    indices = [numbers.setdefault(protos.text(string), len(numbers)) for string in strings]
+    return Words(constant(np.reshape(indices, shape), INT64), tuple(numbers))
 
 
 class NotConstant(InputError):
     """An input that decides a shape or a branch depends on the model's inputs."""
+
+
+class BodyLost(InputError):
+    """A subgraph cannot be lowered, and the reasons are on record."""
+
+
+class Bodies(Protocol):
+    """Lowers a node's subgraphs, which see the names around the node."""
+
+    def lower(
+        self, graph: onnx.GraphProto, inputs: Sequence[Value | None], wanted: Sequence[bool]
+    ) -> list[Value | None]:
+        """The graph's outputs. Raises BodyLost."""
+
+    def attempt(self) -> AbstractContextManager[None]:
+        """A block whose failure leaves no trace, so that another way can be tried."""
 
 
 @dataclass
@@ -42,6 +74,7 @@ class OnnxNode:
     """For each output, whether anything reads it."""
     attributes: Mapping[str, AttributeProto]
     builder: OnnxBuilder
+    bodies: Bodies
     parameters: set[Tensor] = field(default_factory=set)
     """The trained constants that the lowering has asked for."""
 
@@ -57,6 +90,10 @@ class OnnxNode:
     def input(self, position: int, least_rank: int = 0) -> Tensor:
         require(self.has_input(position), f"input {position} is missing")
         value = self.inputs[position]
+        require(
+            not isinstance(value, Words),
+            f"input {position} holds strings, which can only be picked and output, as labels are",
+        )
         if not isinstance(value, Tensor):
             raise InputError(f"input {position} must be a tensor, not a sequence")
         require(
@@ -191,6 +228,12 @@ class OnnxNode:
         tensor = self._attribute(name, AttributeProto.TENSOR, None)
         self.element_type(tensor.data_type)
         return protos.dense_array(tensor)
+
+    def doubles(self, name: str) -> Array:
+        """A tensor attribute's values in a row, with all their digits."""
+        tensor = self._attribute(name, AttributeProto.TENSOR, None)
+        protos.computed_type(tensor.data_type)
+        return protos.stored_array(tensor).astype(np.float64).ravel()
 
     def sparse_array(self, name: str) -> Array:
         return protos.sparse_array(self._attribute(name, AttributeProto.SPARSE_TENSOR, None))

@@ -46,7 +46,7 @@ def computed_type(code: int) -> DType:
     """The type in which we compute tensors of an ONNX element type."""
     if code in OTHER_FLOATS:
         return FLOAT
-    require(code != TensorProto.STRING, "strings are not supported: use numbers, also for labels")
+    require(code != TensorProto.STRING, "strings are supported only as class labels: use numbers")
     if code not in _EXACT:
         raise InputError(
             f"element type {type_name(code)} is not supported: use floats, bool, "
@@ -63,18 +63,23 @@ def to_float32(values: Array) -> Array:
     return np.where(np.isfinite(values), np.clip(values, -most, most), values).astype(FLOAT)
 
 
-def dense_array(tensor: TensorProto) -> Array:
+def stored_array(tensor: TensorProto) -> Array:
+    """In the file's own type."""
     check_shape(tensor.dims)
-    code = tensor.data_type
-    dtype = FOUR_BITS[code] if code in FOUR_BITS else computed_type(code)
     require(tensor.data_location != TensorProto.EXTERNAL, "its external data is not loaded")
     try:
-        values = numpy_helper.to_array(tensor)
+        return numpy_helper.to_array(tensor)
     except (ValueError, TypeError) as error:
         raise InputError(
-            f"the stored data does not fit shape {list(tensor.dims)} of {type_name(code)}: "
-            "the file is damaged, so export it again"
+            f"the stored data does not fit shape {list(tensor.dims)} of "
+            f"{type_name(tensor.data_type)}: the file is damaged, so export it again"
         ) from error
+
+
+def dense_array(tensor: TensorProto) -> Array:
+    code = tensor.data_type
+    dtype = FOUR_BITS[code] if code in FOUR_BITS else computed_type(code)
+    values = stored_array(tensor)
     return to_float32(values) if dtype == FLOAT else values.astype(dtype, copy=False)
 
 

@@ -9,10 +9,10 @@ import onnx
 from onnx2mcu.errors import InputError
 from onnx2mcu.frontend.onnx import protos
 from onnx2mcu.frontend.onnx.builder import OnnxBuilder
-from onnx2mcu.frontend.onnx.node import Value, noticed_type
+from onnx2mcu.frontend.onnx.limits import check_shape
+from onnx2mcu.frontend.onnx.node import Value, noticed_type, words_of
 from onnx2mcu.frontend.onnx.protos import quoted
 from onnx2mcu.ir.builder import constant
-from onnx2mcu.ir.graph import Tensor
 
 
 class Lost(Enum):
@@ -78,10 +78,13 @@ class Scope:
         return found
 
 
-def decode(stored: onnx.TensorProto | onnx.SparseTensorProto, builder: OnnxBuilder) -> Tensor:
+def decode(stored: onnx.TensorProto | onnx.SparseTensorProto, builder: OnnxBuilder) -> Value:
     if isinstance(stored, onnx.SparseTensorProto):
         noticed_type(stored.values.data_type, builder)
         values = protos.sparse_array(stored)
+    elif stored.data_type == onnx.TensorProto.STRING:
+        check_shape(stored.dims)
+        return words_of(stored.string_data, stored.dims)
     else:
         if stored.data_type not in protos.FOUR_BITS:
             noticed_type(stored.data_type, builder)

@@ -83,6 +83,17 @@ def reads(node: onnx.NodeProto) -> list[str]:
     return [name for name in names if name]
 
 
+def behind_identities(graph: onnx.GraphProto, name: str) -> str:
+    copied = {
+        x.output[0]: x.input[0]
+        for x in graph.node
+        if x.op_type == "Identity" and x.input and x.output
+    }
+    while name in copied:
+        name = copied.pop(name)
+    return name
+
+
 def needed_nodes(
     nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], given: Iterable[str]
 ) -> tuple[list[onnx.NodeProto], set[str]]:

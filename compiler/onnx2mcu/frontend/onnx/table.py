@@ -19,8 +19,8 @@ unless a note says otherwise. "Constant" means known at compile time: an initial
 computed from constants and shapes. `onnx2mcu inspect MODEL.onnx` lists all that a model needs
 beyond this page.
 
-Also taken are `If` on a constant condition, local functions, and operators that ONNX defines by a
-function body made of the operators below, such as `Attention` and `RotaryEmbedding`.
+Also taken are local functions, and operators that ONNX defines by a function body
+made of the operators below, such as `Attention` and `RotaryEmbedding`.
 [Models](models.md) covers element types, shapes and limits.
 """
 

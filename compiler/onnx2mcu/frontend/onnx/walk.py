@@ -1,7 +1,8 @@
 """Lowers the nodes of a graph in order, and reads on past a failure to find all the others."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,17 +13,16 @@ from onnx2mcu.frontend.onnx import ports, protos, schemas, structure
 from onnx2mcu.frontend.onnx.builder import Ledger, OnnxBuilder
 from onnx2mcu.frontend.onnx.counted import CountedRows
 from onnx2mcu.frontend.onnx.limits import LimitReached, check_shape
-from onnx2mcu.frontend.onnx.node import NotConstant, OnnxNode
+from onnx2mcu.frontend.onnx.node import BodyLost, NotConstant, OnnxNode, Value
 from onnx2mcu.frontend.onnx.ops import OPERATORS
 from onnx2mcu.frontend.onnx.protos import quoted
 from onnx2mcu.frontend.onnx.scope import Binding, Lost, Scope, decode
 from onnx2mcu.frontend.onnx.simplify import Simplifier, can_fold
+from onnx2mcu.frontend.onnx.words import through_words
 from onnx2mcu.ir.graph import Origin, Tensor
 from onnx2mcu.text import printable
 
 _WAYS_OUT = {
-    "Loop": "Export with the loop unrolled, or as LSTM, GRU or RNN",
-    "Scan": "Export with the loop unrolled, or as LSTM, GRU or RNN",
     "NonZero": "Its output's shape depends on the data: use a mask with Where. Export a detector "
     "without its post-processing, and give --boxes",
     "Compress": "Its output's shape depends on the data: use a mask with Where",
@@ -105,7 +105,8 @@ class Walker:
                 self._find_unknown(proto, name, scope)
                 return None
             opset, attributes = scope.opsets.get(domain, 1), scope.attributes_of(proto)
-            node = OnnxNode(name, op, opset, inputs, wanted, attributes, self.builder)
+            bodies = _Bodies(self, scope)
+            node = OnnxNode(name, op, opset, inputs, wanted, attributes, self.builder, bodies)
             if self._knows(proto, scope):
                 results = self._lower(node, proto, scope)
             elif can_fold(node, domain) and (folded := self.simplifier.fold(node, domain)):
@@ -116,6 +117,8 @@ class Walker:
                 return None
         except LimitReached as error:
             raise LimitReached(error if scope.depth else f"{about}: {error}") from error
+        except BodyLost:
+            return None
         except InputError as error:
             # Behind a stand-in, we cannot tell what would have been a constant.
             if not isinstance(error, NotConstant) or self._stand_ins.isdisjoint(inputs):
@@ -130,7 +133,6 @@ class Walker:
         domain, op = protos.domain_of(proto.domain), protos.text(proto.op_type)
         return (
             (domain, op) in OPERATORS
-            or (domain, op) == ("", "If")
             or structure.function_key(proto) in self._functions
             or schemas.has_body(domain, op, scope.opsets.get(domain, 1))
         )
@@ -146,6 +148,22 @@ class Walker:
             inner += self._functions[key].node
         for node in inner:
             self._find_unknown(node, structure.name_of(node), scope)
+
+    def is_sound(self, value: Binding) -> bool:
+        """It depends on nothing that could not be lowered."""
+        return not isinstance(value, Lost) and value not in self._stand_ins
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        faults, steps, nodes = len(self.faults), len(self.steps), len(self.builder.nodes)
+        unknown = {key: list(names) for key, names in self._unknown.items()}
+        try:
+            yield
+        except LimitReached:
+            raise
+        except InputError:
+            del self.faults[faults:], self.steps[steps:], self.builder.nodes[nodes:]
+            self._unknown = unknown
 
     def _stand_in(self, name: str, scope: Scope) -> Binding:
         """Where the file gives a lost tensor's type, its readers can still be checked."""
@@ -175,9 +193,7 @@ class Walker:
             require(domain in scope.opsets, f"the file names no opset for domain {quoted(domain)}")
             schemas.check_signature(node, domain)
             if (domain, node.op) in OPERATORS:
-                results = self._apply(node, domain)
-            elif node.op == "If":
-                results = self._branch(node, scope)
+                results = through_words(node, lambda plain: self._apply(plain, domain))
             elif schemas.has_body(domain, node.op, node.opset):
                 results = self._call(schemas.body_of(node, domain), node, scope)
             else:
@@ -187,12 +203,14 @@ class Walker:
                 raise InputError(f"output {position} is read, but the operator does not give it")
         return results
 
-    def _apply(self, node: OnnxNode, domain: str) -> Sequence[Binding]:
+    def _apply(self, node: OnnxNode, domain: str) -> Sequence[Value | None]:
         self.builder.origin = Origin(node.name, (node.name,))
-        start = len(self.builder.nodes)
+        start, first_step = len(self.builder.nodes), len(self.steps)
         with np.errstate(all="ignore"):
             results = self.rows.lower(node, OPERATORS[domain, node.op].results)
-        added = self.builder.nodes[start:]
+        # The nodes of a subgraph have steps of their own, unless they now lie in a Scan's body.
+        added = [new for new in self.builder.nodes[start:] if new.origin.name == node.name]
+        node.parameters.update(x for inner in self.steps[first_step:] for x in inner.parameters)
         if added:
             output = next((x for x in results if isinstance(x, Tensor)), added[-1].outputs[0])
             macs = sum(new.macs for new in added)
@@ -200,13 +218,6 @@ class Walker:
                 RunTimeNode(node.name, node.op, output, macs, frozenset(node.parameters))
             )
         return results
-
-    def _branch(self, node: OnnxNode, scope: Scope) -> list[Binding]:
-        taken = "then_branch" if node.known_scalar(0, "the condition") else "else_branch"
-        graph = node.graph(taken)
-        inner = Scope(scope.opsets, scope.prefix, scope.depth + 1, scope, scope.attributes)
-        inner.enter(graph)
-        return self._body(graph.node, [value.name for value in graph.output], node, inner)
 
     def _call(self, function: onnx.FunctionProto, node: OnnxNode, scope: Scope) -> list[Binding]:
         require(
@@ -222,11 +233,41 @@ class Walker:
             values=dict.fromkeys(function.input),
         )
         inner.values.update(zip(function.input, node.inputs, strict=False))
-        return self._body(function.node, function.output, node, inner)
+        return self.run_body(function.node, function.output, node.wanted, inner)
 
-    def _body(
-        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], node: OnnxNode, scope: Scope
+    def run_body(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        outputs: Sequence[str],
+        wanted: Sequence[bool],
+        scope: Scope,
     ) -> list[Binding]:
-        names = [name if node.wants(position) else "" for position, name in enumerate(outputs)]
+        names = [name if is_read else "" for name, is_read in zip(outputs, wanted, strict=False)]
         self.run(nodes, list(filter(None, names)), scope)
         return [scope.read(name, self.builder) for name in names]
+
+
+@dataclass(frozen=True)
+class _Bodies:
+    walker: Walker
+    scope: Scope
+
+    def lower(
+        self, graph: onnx.GraphProto, inputs: Sequence[Value | None], wanted: Sequence[bool]
+    ) -> list[Value | None]:
+        walker, outer, origin = self.walker, self.scope, self.walker.builder.origin
+        require(
+            len(graph.input) == len(inputs),
+            f"its subgraph takes {len(graph.input)} inputs, but gets {len(inputs)}",
+        )
+        inner = Scope(outer.opsets, outer.prefix, outer.depth + 1, outer, outer.attributes)
+        inner.enter(graph)
+        inner.values.update(zip((value.name for value in graph.input), inputs, strict=True))
+        results = walker.run_body(graph.node, [value.name for value in graph.output], wanted, inner)
+        walker.builder.origin = origin
+        if not all(map(walker.is_sound, results)):
+            raise BodyLost
+        return [value for value in results if not isinstance(value, Lost)]
+
+    def attempt(self) -> AbstractContextManager[None]:
+        return self.walker.attempt()

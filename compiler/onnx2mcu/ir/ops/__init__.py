@@ -2,6 +2,7 @@
 
 from onnx2mcu.ir.ops.conv import Conv
 from onnx2mcu.ir.ops.elementwise import Conversion, Dequantize, Elementwise, Quantize
+from onnx2mcu.ir.ops.forest import Forest
 from onnx2mcu.ir.ops.fused_conv import FusedConv
 from onnx2mcu.ir.ops.matmul import MatMul
 from onnx2mcu.ir.ops.movement import (
@@ -27,7 +28,7 @@ from onnx2mcu.ir.ops.window import Window
 
 __all__ = [
     "ArgReduce", "Concat", "Conv", "Conversion", "CumSum", "Dequantize", "Elementwise", "Expand",
-    "FusedConv", "Gather", "MatMul", "MaxPool", "MeanPool", "Normalize", "Pad", "Quantize",
-    "Rearrangement", "Recall", "Reduce", "Resample", "Reshape", "Scan", "Slice", "Softmax",
-    "Spectrum", "Suppress", "TopK", "Transpose", "Window",
+    "Forest", "FusedConv", "Gather", "MatMul", "MaxPool", "MeanPool", "Normalize", "Pad",
+    "Quantize", "Rearrangement", "Recall", "Reduce", "Resample", "Reshape", "Scan", "Slice",
+    "Softmax", "Spectrum", "Suppress", "TopK", "Transpose", "Window",
 ]  # fmt: skip

@@ -81,7 +81,7 @@ def why_exact(plain: Trial) -> list[str]:
     pairs = zip(known.model.inputs, known.model.graph.inputs, strict=True)
     names = listed(port.name for port, x in pairs if x in known.evidence.decisions.inputs)
     nodes = _layers(known.model, known.evidence.decisions.nodes & plain.policy.floats)
-    cause = "as for NaN, a sentinel or a whole number"
+    cause = "as for NaN, a sentinel, a whole number or a tree"
     return (
         [f"Input {names} stays float32: {nodes} must see its exact values, {cause}."]
         if nodes

@@ -1,4 +1,4 @@
-"""Finds where a model asks for an input's exact value: NaN, a sentinel, or a whole number.
+"""Finds where a model asks for an input's exact value: NaN, a sentinel, a whole number, a tree.
 
 Rounding the input would change the answer, and the samples need not show it. So these nodes, and
 those between them and the input, stay in float.
@@ -14,6 +14,7 @@ from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.types import FLOAT, Array
 from onnx2mcu.quantize.calibrated.algebra import is_function_of_one, variables
 from onnx2mcu.quantize.calibrated.origins import NOWHERE, origins
+from onnx2mcu.quantize.exact import exact_nodes
 
 _ROUNDINGS = {"floor", "ceil", "round"}
 _BEYOND = 0.11
@@ -129,6 +130,7 @@ def find_decisions(graph: Graph, stacks: Mapping[Tensor, Array]) -> Decisions:
             y.dtype != FLOAT or x.dtype != FLOAT for x in read for y in node.outputs
         ):
             decided.update(node.outputs)
+    nodes |= exact_nodes(graph)
     needed = {x for node in nodes for x in node.inputs}
     for node in reversed(graph.nodes):
         if node.outputs[0] in needed and node.outputs[0] in raw:

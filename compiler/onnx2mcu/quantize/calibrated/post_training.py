@@ -18,6 +18,7 @@ from onnx2mcu.quantize.calibrated.pins import pinned_nodes
 from onnx2mcu.quantize.calibrated.rankings import rank_by_logits
 from onnx2mcu.quantize.calibrated.remedies import Mode, Remedies, holds_unseen
 from onnx2mcu.quantize.calibrated.ties import float_tensors
+from onnx2mcu.quantize.exact import exact_nodes
 from onnx2mcu.quantize.noise import LayerNoise
 from onnx2mcu.quantize.stacks import all_nodes
 from onnx2mcu.text import printable
@@ -43,6 +44,8 @@ def _why_not(model: Model) -> str | None:
         return "the model is already quantized, and keeps its own types and scales"
     if not any(tensor.size for tensor in float_tensors(model.graph)):
         return "the model computes no floats from its inputs"
+    if exact_nodes(model.graph).issuperset(nodes) and nodes:
+        return "the model's trees need exact values, and compare and add in integers as it is"
     return None
 
 

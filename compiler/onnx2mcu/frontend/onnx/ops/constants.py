@@ -6,23 +6,28 @@ import numpy as np
 
 from onnx2mcu.errors import require
 from onnx2mcu.frontend.onnx.limits import check_shape
-from onnx2mcu.frontend.onnx.node import OnnxNode, Value
+from onnx2mcu.frontend.onnx.node import OnnxNode, Value, words_of
 from onnx2mcu.frontend.onnx.registry import lowers
 from onnx2mcu.ir.builder import constant
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.types import BOOL, FLOAT, INT64
 
 
-@lowers("Constant", note="No strings")
-def _constant(node: OnnxNode) -> Tensor:
+@lowers("Constant")
+def _constant(node: OnnxNode) -> Value:
     require(len(node.attributes) == 1, "it needs exactly one attribute with its value")
+    (attribute,) = node.attributes.values()
+    if attribute.t.string_data:
+        return words_of(attribute.t.string_data, attribute.t.dims)
+    if attribute.strings:
+        return words_of(attribute.strings, [len(attribute.strings)])
     tensor = _stated_value(node, *node.attributes)
     node.builder.ledger.spend(tensor.size)
     return tensor
 
 
 def _stated_value(node: OnnxNode, name: str) -> Tensor:
-    require("string" not in name, "strings are not supported")
+    require("string" not in name, "a single string is not supported")
     match name:
         case "value_int":
             return constant(node.integer(name), INT64)

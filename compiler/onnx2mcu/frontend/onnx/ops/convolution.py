@@ -116,7 +116,7 @@ def _bias(node: OnnxNode) -> Tensor | None:
 
 
 @lowers("Conv", note="Any number of spatial axes")
-def _conv(node: OnnxNode) -> Tensor:
+def plain_conv(node: OnnxNode) -> Tensor:
     x = windows.channels_last(node.builder, node.input(0))
     return windows.channels_first(node.builder, convolution(node, x, node.weights(1), _bias(node)))
 

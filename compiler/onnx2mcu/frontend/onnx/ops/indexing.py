@@ -7,40 +7,28 @@ import numpy as np
 from onnx2mcu.errors import require
 from onnx2mcu.frontend.onnx.builder import OnnxBuilder
 from onnx2mcu.frontend.onnx.limits import check_shape
-from onnx2mcu.frontend.onnx.node import OnnxNode, checked_axes, checked_axis, require_shape
+from onnx2mcu.frontend.onnx.node import OnnxNode, checked_axis, require_shape
 from onnx2mcu.frontend.onnx.ops.formulas import add, equal, less, mul, sub
+from onnx2mcu.frontend.onnx.ops.reductions import reduce
 from onnx2mcu.frontend.onnx.registry import lowers
 from onnx2mcu.ir.builder import constant
-from onnx2mcu.ir.expr import Expr, call, cast, where
+from onnx2mcu.ir.expr import Expr, call, cast, literal, where
 from onnx2mcu.ir.graph import Tensor
 from onnx2mcu.ir.ops import Dequantize, Gather
 from onnx2mcu.ir.types import INT32, INT64, Quant, Shape, along
 
-_FAR_OUTSIDE = 1 << 30
-_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+FAR_OUTSIDE = 1 << 30
+"""An index that every Gather refuses."""
 
 
-@lowers("Slice", note="Constant starts, ends, axes and steps")
-def _slice(node: OnnxNode) -> Tensor:
-    x = node.input(0)
-    starts, ends = node.moved_ints("starts", 1) or [], node.moved_ints("ends", 2) or []
-    axes = checked_axes(node.moved_ints("axes", 3) or range(len(starts)), x.rank)
-    steps = node.moved_ints("steps", 4) or [1] * len(starts)
-    require(
-        len(starts) == len(ends) == len(axes) == len(steps),
-        f"starts {starts}, ends {ends}, axes {axes} and steps {steps} must have one length",
+def guarded(builder: OnnxBuilder, x: Tensor, is_valid: Tensor) -> Tensor:
+    """`x`, but the call ends with a status unless all of `is_valid` holds."""
+    flags = builder.reshape(is_valid, (is_valid.size,))
+    index = builder.map(
+        lambda valid: where(valid, literal(0, INT32), FAR_OUTSIDE),
+        reduce("min", builder, flags, [0]),
     )
-    require(0 not in steps, f"steps {steps} must not be zero")
-    sizes = [x.shape[axis] for axis in axes]
-    ranges = map(_positions, sizes, starts, ends, steps)
-    return node.builder.slice(x, dict(zip(axes, ranges, strict=True)))
-
-
-def _positions(size: int, start: int, end: int, step: int) -> range:
-    """Unlike Python, ONNX starts a backward slice at 0 where `start` lies before the axis."""
-    if step < 0 and end in _OPEN_ENDS:
-        end = -size - 1  # As ONNX Runtime takes it, for exporters that mean "to the end".
-    return range(size)[max(start, -size) : end : step]
+    return builder.reshape(builder.add(Gather(0), builder.reshape(x, (1, x.size)), index), x.shape)
 
 
 def gather(builder: OnnxBuilder, data: Tensor, axis: int, indices: Tensor) -> Tensor:
@@ -81,7 +69,7 @@ def _step_along(
         inside = call("and", call("less_equal", -size, index), less(index, size))
         narrow = cast(index, INT32)
         moved = add(offset, mul(where(less(narrow, 0), add(narrow, size), narrow), stride))
-        return where(inside, moved, _FAR_OUTSIDE)
+        return where(inside, moved, FAR_OUTSIDE)
 
     return builder.map(formula, offsets, indices)
 

@@ -1,6 +1,7 @@
 """Normalization layers."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -53,11 +54,43 @@ def _is_far_from_zero(mean: Tensor, variance: Tensor, epsilon: float) -> bool:
     return bool(np.any(np.abs(mean.data) > _MOST_DEVIATIONS * np.sqrt(variance.data + epsilon)))
 
 
-@lowers("BatchNormalization", note="Inference only")
-def _batch_normalization(node: OnnxNode) -> Tensor:
+def _on_own_statistics(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor) -> list[Tensor]:
+    """Training mode, which PyTorch also exports for a layer that keeps no running statistics."""
+    builder, axes, epsilon = node.builder, (0, *range(2, x.rank)), _epsilon(node)
+    require(
+        x.size > scale.size and epsilon >= 0,
+        "it is in training mode, which needs several values for each channel and an epsilon of 0 "
+        "or more. Export the model for inference (in PyTorch, model.eval())",
+    )
+    node.notice(
+        "it is in training mode, so it normalizes by each input's own statistics. If it should use "
+        "the running ones, export the model for inference (in PyTorch, model.eval())"
+    )
+    spread = tuple(axis for axis in axes if x.shape[axis] > 1)
+    y = _scaled(builder, builder.add(Normalize(spread, epsilon, True), x), scale, bias)
+    momentum = node.number("momentum", 0.9)
+    updated = [
+        builder.map(
+            lambda old, new: add(mul(old, momentum), mul(new, 1 - momentum)),
+            node.input(position),
+            builder.reshape(moment, (scale.size,)),
+        )
+        for position, moment in enumerate(_moments(builder, x, axes), 3)
+    ]
+    return [y, *updated]
+
+
+def _moments(builder: OnnxBuilder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mean and the variance."""
+    mean = reduce("mean", builder, x, axes)
+    return mean, reduce("mean", builder, builder.map(lambda v, m: square(sub(v, m)), x, mean), axes)
+
+
+@lowers("BatchNormalization", note="Training mode, from opset 14, uses the input's own statistics")
+def _batch_normalization(node: OnnxNode) -> Tensor | list[Tensor]:
     builder, x, epsilon = node.builder, node.input(0, 1), _epsilon(node)
     require(
-        not node.flag("training_mode") and not any(node.wanted[1:]),
+        node.flag("training_mode") or not any(node.wanted[1:]),
         "it is in training mode. Export the model for inference (in PyTorch, model.eval())",
     )
     shape = (x.shape[1:2] if node.flag("spatial", True) else x.shape[1:]) or (1,)
@@ -65,6 +98,8 @@ def _batch_normalization(node: OnnxNode) -> Tensor:
         _per_channel(node, position, what, shape, x.rank)
         for position, what in enumerate(("the scale", "the bias", "the mean", "the variance"), 1)
     )
+    if node.flag("training_mode"):
+        return _on_own_statistics(node, x, scale, bias)
     if variance.data is not None and variance.size:
         least = variance.data.min()
         require(least + epsilon > 0, f"variance {least} plus epsilon {epsilon} must be positive")
@@ -118,9 +153,7 @@ def _layer_normalization(node: OnnxNode) -> list[Tensor]:
     y = _scaled(builder, _normalize(node, x, axis), scale, bias)
     if not any(node.wanted[1:]):
         return [y]
-    axes = range(axis, x.rank)
-    mean = reduce("mean", builder, x, axes)
-    variance = reduce("mean", builder, builder.map(lambda v, m: square(sub(v, m)), x, mean), axes)
+    mean, variance = _moments(builder, x, range(axis, x.rank))
     inverse = builder.map(lambda v: div(1, call("sqrt", add(v, _epsilon(node)))), variance)
     return [y, mean, inverse]
 

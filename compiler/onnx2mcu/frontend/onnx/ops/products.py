@@ -95,7 +95,7 @@ def times(builder: OnnxBuilder, x: Tensor, factor: float) -> Tensor:
 
 
 @lowers("Gemm")
-def _gemm(node: OnnxNode) -> Tensor:
+def plain_gemm(node: OnnxNode) -> Tensor:
     beta, c = node.number("beta", 1), None
     if node.has_input(2) and beta:
         c = times(node.builder, node.operand(2, "the bias"), beta)

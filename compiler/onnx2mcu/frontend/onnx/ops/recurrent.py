@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnx2mcu.errors import require
-from onnx2mcu.frontend.onnx.builder import OnnxBuilder
 from onnx2mcu.frontend.onnx.node import OnnxNode, require_shape
 from onnx2mcu.frontend.onnx.ops.activations import ACTIVATIONS, Activation
 from onnx2mcu.frontend.onnx.ops.cells import Cell, Formula, Settings
@@ -210,8 +209,7 @@ def _scan(
     reverse: bool,
     wants_outputs: bool,
 ) -> list[Tensor]:
-    body = OnnxBuilder(cell.builder.ledger)
-    body.origin = cell.builder.origin
+    body = cell.builder.for_body()
     inner = [body.input(*state.type) for state in states]
     # A body sees nothing outside itself, so run-time weights ride along as unchanging states.
     outside = {name: tensor for name, tensor in cell.weights.items() if tensor.data is None}
