@@ -45,8 +45,17 @@ def generate(
     plan = schedule.plan
     check_plan(plan)
     model = replace(model, graph=plan.graph)
+    classes = provenance.get("classes", ()) if provenance else ()
     sources = write_c(
-        model, plan, schedule.kernels, name, target, placement, options.cores, options.preload
+        model,
+        plan,
+        schedule.kernels,
+        name,
+        target,
+        placement,
+        options.cores,
+        options.preload,
+        classes,
     )
     times = layer_times(schedule.works(target), target, placement)
     shared_code = sources.shared_code_bytes + library_bytes(

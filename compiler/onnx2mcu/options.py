@@ -31,6 +31,8 @@ class Options:
     pins: Mapping[str, str] = field(default_factory=dict)
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     input_values: Mapping[str, float] = field(default_factory=dict)
+    keep_outputs: Sequence[str] = ()
+    classes: Sequence[str] = ()
     optimize: Optimize = "speed"
     ram_limit: int | None = None
     states: Sequence[str | tuple[str, str]] = ()
@@ -60,6 +62,8 @@ class Options:
             choices = get_args(kind)
             require(value in choices, f"{option} {value!r} is not one of: {', '.join(choices)}.")
         self._check_quantization()
+        for option, names in (("keep_outputs", self.keep_outputs), ("classes", self.classes)):
+            require(not isinstance(names, str), f"{option} takes a list of names, not one string.")
         require(self.ram_limit is None or self.ram_limit > 0, "--ram-limit must be above 0 bytes.")
         self._check_chip()
 

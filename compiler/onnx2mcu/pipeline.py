@@ -52,7 +52,7 @@ def _quantized(
 
 def compile_model(path: Path, name: str, options: Options, progress: Progress) -> Output:
     shapes = {key: tuple(dims) for key, dims in options.input_shapes.items()}
-    loaded = frontend.load(path, shapes, options.input_values)
+    loaded = frontend.load(path, shapes, options.input_values, kept_outputs=options.keep_outputs)
     states = [state_names(state, loaded.model) for state in options.states]
     model = passes.with_states(loaded.model, states)
     if options.channels_last:

@@ -17,11 +17,12 @@ from onnx2mcu.folder.manifest import Manifest, Provenance, Record
 from onnx2mcu.ir.model import Model
 from onnx2mcu.options import Options
 from onnx2mcu.text import printable
-from onnx2mcu.verify.classes import classes_in
+from onnx2mcu.verify.classes import class_names
 
 _FLAGS = {
     "input_shapes": "input-shape",
     "input_values": "input-value",
+    "keep_outputs": "keep-output",
     "pins": "pin",
     "scale": "pixel-scale",
     "states": "state",
@@ -39,16 +40,16 @@ def provenance(
         columns=[],
         ranges={},
     )
+    classes = class_names(model, options.classes, dataset)
+    made = Provenance(classes=classes, record=record) if classes else Provenance(record=record)
     if dataset is None:
-        return Provenance(record=record)
+        return made
     record["options"]["calibration"] = f"{len(dataset.samples)} samples, {dataset.sha256[:16]}"
     record["columns"] = list(dataset.column_names)
     for port, (least, most) in zip(dataset.ports, dataset.ranges, strict=True):
         if least <= most:
             record["ranges"][port.name] = _rounded_outwards(least, most)
-    if classes := classes_in(dataset, model):
-        return Provenance(classes=classes, record=record)
-    return Provenance(record=record)
+    return made
 
 
 def _plain(value: Any) -> Any:

@@ -17,7 +17,7 @@ def c_comment(text: str) -> str:
 
 
 def c_string(text: str) -> str:
-    """A C string literal, quotes included."""
+    """A C string literal, quotes included, that holds the text in UTF-8."""
     plain = re.compile(r"[A-Za-z0-9 _.,:;/()\[\]<>=+-]")
-    data = printable(text).encode()
+    data = text.encode(errors="replace")
     return '"' + "".join(chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in data) + '"'

@@ -73,5 +73,9 @@ def test_a_refusal_suggests_the_outputs_that_compile(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'mean'"):
         onnx2mcu.compile(model, tmp_path / "out", Options(keep_outputs=["maen"]))
     manifest = onnx2mcu.compile(model, tmp_path / "out", Options(keep_outputs=["best", "mean"]))
-    assert [port["name"] for port in manifest["inputs"] + manifest["outputs"]] == ["input0", "best", "mean"]
+    assert [port["name"] for port in manifest["inputs"] + manifest["outputs"]] == [
+        "input0",
+        "best",
+        "mean",
+    ]
     assert onnx2mcu.verify(tmp_path / "out", model=model).passed

@@ -5,13 +5,18 @@ import pytest
 from onnx import TensorProto, helper
 
 from onnx2mcu import passes
-from onnx2mcu.ir.ops.movement import IndexOutOfRange
 from onnx2mcu.ir import ops
+from onnx2mcu.ir.ops.movement import IndexOutOfRange
 from onnx2mcu.ir.reference import run_graph
 from support.c import assert_same, reference, run_in_c
 from support.onnx_graphs import OnnxGraph
 
-FLOAT, INT32, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL
+FLOAT, INT32, INT64, BOOL = (
+    TensorProto.FLOAT,
+    TensorProto.INT32,
+    TensorProto.INT64,
+    TensorProto.BOOL,
+)
 TURN = {"i": (INT64, []), "go": (BOOL, [])}
 
 
@@ -97,7 +102,9 @@ def test_a_slice_at_a_run_time_start(front):
 def test_reverse_sequence_with_run_time_lengths(front, time):
     g = OnnxGraph()
     lengths = g.input(4 - time, dtype=np.int64, low=1, high=3 + time)
-    front.matches(g, g.ReverseSequence(g.input(3, 4, 2), lengths, time_axis=time, batch_axis=1 - time))
+    front.matches(
+        g, g.ReverseSequence(g.input(3, 4, 2), lengths, time_axis=time, batch_axis=1 - time)
+    )
 
 
 @pytest.mark.parametrize(("size", "stride", "pad"), [(2, 2, 0), (3, 2, 1), (3, 1, 0), (2, 3, 0)])

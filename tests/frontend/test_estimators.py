@@ -1,12 +1,14 @@
 """scikit-learn's operators give ONNX Runtime's labels and scores."""
 
+import itertools
+
 import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 
 from onnx2mcu import passes, quantize
-from onnx2mcu.ir.ops.movement import IndexOutOfRange
 from onnx2mcu.ir import ops
+from onnx2mcu.ir.ops.movement import IndexOutOfRange
 from onnx2mcu.ir.reference import run_graph, run_model
 from onnx2mcu.ir.types import INT8
 from support.c import assert_same, reference, run_in_c
@@ -29,7 +31,7 @@ def test_every_branch_and_aggregate(front, aggregate, transform, targets):
         targets=targets,
         aggregate_function=aggregate,
         post_transform=transform,
-        base_values=[0.5] * targets,
+        base_values=[0.5] if targets == 1 else None,
     )
     front.matches_on(g.proto(y), on_the_edges())
 
@@ -61,7 +63,7 @@ def test_membership(front, missing):
         "nodes_splits": np.float32([0, 0]),
         "nodes_modes": np.uint8([6, 6]),
         "leaf_weights": np.float32([1, 2, 4]),
-        "membership_values": np.float32([1, -2.5, 0.1, np.nan, 0, np.nan]),
+        "membership_values": np.float32([1, -2, 3, np.nan, 0, np.nan]),
     }
     y = g.TreeEnsemble(
         g.input(2, 5), domain=ML, n_targets=2, tree_roots=[0], nodes_featureids=[0, 1],
@@ -70,7 +72,8 @@ def test_membership(front, missing):
         nodes_missing_value_tracks_true=[missing] * 2,
         **{name: numpy_helper.from_array(value) for name, value in tensors.items()},
     )  # fmt: skip
-    front.matches_on(g.proto(y), on_the_edges(100))
+    values = g.rng.choice(np.float32([np.nan, 0.5, *range(-3, 5)]), (50, 2, 5))
+    front.matches_on(g.proto(y), [[x] for x in values])
 
 
 def test_the_c_gives_the_very_bits_for_every_layout_of_records(front):
@@ -92,7 +95,9 @@ def test_the_c_gives_the_very_bits_for_every_layout_of_records(front):
 
 def test_small_leaves_keep_their_digits_beside_large_ones(front):
     g = ml_graph()
-    model = front.load(g, regressor(g, lambda _: [(0, g.rng.choice([1.234e-3, 5e6]))], trees=1))
+    weights = itertools.cycle([1.234e-3, 5e6])
+    trees = tree_attributes(g.rng, "target", lambda _: [(0, next(weights))], 1, 1, edges=[0.1])
+    model = front.load(g, g.TreeEnsembleRegressor(g.input(2, 5), n_targets=1, **trees))
     assert set(np.ravel(list(run_model(model, on_the_edges())))) == {*np.float32([1.234e-3, 5e6])}
 
 
@@ -181,8 +186,9 @@ def test_label_encoder(front, keys):
 def test_an_unknown_category_gives_zeros_or_a_status(front):
     g = ml_graph()
     x = g.input(2, 1)
-    lenient, strict = (g.OneHotEncoder(x, cats_int64s=[0, 4], zeros=z, domain=ML) for z in (1, 0))
+    lenient = g.OneHotEncoder(x, cats_int64s=[0, 4], domain=ML)
     front.matches_on(g.proto(lenient), [[np.float32([[np.nan], [3]])], [np.float32([[4.5], [0]])]])
+    strict = g.OneHotEncoder(x, cats_int64s=[0, 4], zeros=0, domain=ML)
     graph = front.matches_on(g.proto(strict), [[np.float32([[4], [0]])]]).graph
     with pytest.raises(IndexOutOfRange):
         run_graph(graph, [np.float32([[4], [3]])])

@@ -28,6 +28,7 @@ STORED = {
     "Expr": "function dtype args value",
     "FixedSpectrum": "zero_point taper most_boost bin_offset bin_floor bands log_offset log_floor "
     "drop multipliers addends shift dtype",
+    "Forest": "features limits nan_is_low children roots leaves firsts targets",
     "Frame": "pixels width height resize channel_order levels source",
     "FusedConv": "conv expr",
     "Gather": "axis",
@@ -42,7 +43,7 @@ STORED = {
     "Normalize": "axes epsilon center",
     "Origin": "name onnx_nodes positions",
     "Pad": "before after value",
-    "Port": "name shape dtype quant channels_last frame rows is_count start",
+    "Port": "name shape dtype quant channels_last frame rows is_count start classes",
     "Quant": "scale zero_point axis",
     "Quantize": "quant dtype",
     "Recall": "axis start step count cursor",

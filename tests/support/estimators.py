@@ -19,18 +19,19 @@ def tree_attributes(rng, voter, votes, trees=6, depth=4, features=5, edges=EDGES
     """`votes(tree)` gives a leaf's (target, weight) pairs."""
     nodes, leaves = [], []
 
-    def grow(tree, own, levels):
+    def grow(tree, first, levels):
+        place, own = len(nodes), len(nodes) - first
+        nodes.append((tree, own, 0, 0.0, "LEAF", 0, 0, 0))
         if not levels or (own and rng.random() < 0.2):
-            nodes.append((tree, own, 0, 0.0, "LEAF", 0, 0, 0))
             leaves.extend((tree, own, target, float(weight)) for target, weight in votes(tree))
-            return
-        test = int(rng.integers(features)), float(rng.choice(edges)), str(rng.choice(MODES))
-        nodes.append((tree, own, *test, 2 * own + 1, 2 * own + 2, int(rng.integers(2))))
-        for child in (2 * own + 1, 2 * own + 2):
-            grow(tree, child, levels - 1)
+        else:
+            test = int(rng.integers(features)), float(rng.choice(edges)), str(rng.choice(MODES))
+            children = [grow(tree, first, levels - 1) for _ in range(2)]
+            nodes[place] = (tree, own, *test, *children, int(rng.integers(2)))
+        return own
 
     for tree in range(trees):
-        grow(tree, 0, depth)
+        grow(tree, len(nodes), depth)
     names = "treeids nodeids featureids values modes truenodeids falsenodeids"
     names = [f"nodes_{name}" for name in [*names.split(), "missing_value_tracks_true"]]
     names += [f"{voter}_{name}" for name in ("treeids", "nodeids", "ids", "weights")]

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -125,6 +125,7 @@ def write_c(
     placement: Placement,
     cores: int,
     preload: bool,
+    classes: Sequence[str],
 ) -> Sources:
     """`model.graph` is the plan's graph."""
     symbols, graph = Symbols(name), model.graph
@@ -162,6 +163,7 @@ def write_c(
         else None,
         "self_test": self_test(model, program),
         "cores": cores,
+        "classes": classes,
         "fingerprint": _UNSTAMPED,
     }
     files = {
@@ -177,5 +179,8 @@ def write_c(
         {node: layer.kernel for node, layer in program.layers.items()},
         {node: layer.weight_bytes for node, layer in program.layers.items()},
         symbols.constant_bytes + sum(scale.values.nbytes for scale in scales.values()),
-        _API_BYTES + _calling_bytes(plan) + symbols.routine_bytes,
+        _API_BYTES
+        + sum(WORD + len(text) + 1 for text in classes)
+        + _calling_bytes(plan)
+        + symbols.routine_bytes,
     )

@@ -25,6 +25,9 @@ InputValues = Annotated[
     list[str] | None,
     Option("--input-value", metavar="NAME=16000", help="Make an input a constant. Repeatable."),
 ]
+Classes = Annotated[
+    str | None, Option(metavar="A,B,C", help="The model's class names, in its order.")
+]
 Resize = Annotated[
     str | None,
     Option(

@@ -63,6 +63,11 @@ def compile_command(
     target: Annotated[str, Option(help=f"One of: {', '.join(TARGETS)}.")] = "portable",
     input_shape: args.InputShapes = None,
     input_value: args.InputValues = None,
+    keep_output: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Compile only this output or inner tensor. Repeatable."),
+    ] = None,
+    classes: args.Classes = None,
     quantize: Annotated[
         Quantize | None,
         Option(help="Without it, the model keeps its types.", rich_help_panel=_TYPES),
@@ -133,6 +138,8 @@ def compile_command(
         pins=args.assignments("--pin", "LAYER=TYPE", pin),
         input_shapes=args.input_shapes(input_shape),
         input_values=args.input_values(input_value),
+        keep_outputs=keep_output or (),
+        classes=args.class_names(classes),
         optimize=optimize,
         ram_limit=None if ram_limit is None else parse_size(ram_limit),
         states=state or (),
@@ -155,9 +162,7 @@ def verify_command(
     model: Annotated[
         Path | None, Option(metavar="FILE", help="Fail unless DIR was compiled from this model.")
     ] = None,
-    classes: Annotated[
-        str | None, Option(metavar="A,B,C", help="The model's class names, in its order.")
-    ] = None,
+    classes: args.Classes = None,
     on: Annotated[Literal["host", "emulator"], Option(help="Where to run the C.")] = "host",
     min_sqnr: Annotated[
         float | None, Option(metavar="DB", help="Fail if any part of an output is below this.")

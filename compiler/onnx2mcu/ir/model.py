@@ -42,7 +42,7 @@ class Rows:
     """They are its centre and size, and not two corners."""
 
 
-@stored_as("Port", "name shape dtype quant channels_last frame rows is_count start")
+@stored_as("Port", "name shape dtype quant channels_last frame rows is_count start classes")
 @dataclass(frozen=True, eq=False)
 class Port:
     """An argument of NAME_run. The graph's tensor has its shape, but maybe another type."""
@@ -61,6 +61,8 @@ class Port:
     """It counts another output's rows. It lies in the arena, but NAME_run does not take it."""
     start: Array | None = None
     """A state's first value, in the port's own type, where the model states one."""
+    classes: tuple[str, ...] = ()
+    """The strings that an int64 label stands for, or that name the columns of scores."""
 
     def to_stored(self, value: Array, stored: DType) -> Array:
         if self.quant is None or stored == self.dtype:

@@ -95,6 +95,8 @@ def quantize_weights(model: Model, dtype: DType) -> Model:
         return _with_integer_weights(builder, node.op, inputs[0], dtype)
 
     if not rounded:
-        notice = f"weights-{dtype.name} changes nothing: no layer has wider weights that it may round."
+        notice = (
+            f"weights-{dtype.name} changes nothing: no layer has wider weights that it may round."
+        )
         return replace(model, notices=(*model.notices, notice))
     return replace(model, graph=everywhere(model.graph, lambda graph: rewrite(graph, rule)))

@@ -35,6 +35,8 @@ def class_count(model: Model) -> int | None:
     """None where the outputs don't tell."""
     for index in model.public_outputs:
         port, node = model.outputs[index], model.graph.outputs[index].producer
+        if port.classes:
+            return len(port.classes)
         if names_a_class(port) and not is_label(port):
             return math.prod(port.shape)
         if names_a_class(port) and node and isinstance(node.op, ArgReduce):
@@ -51,6 +53,20 @@ def classes_in(dataset: Dataset, model: Model) -> list[str]:
         commonest = {name_key(name): name for _, name in sorted(zip(sizes, names, strict=True))}
         names = sorted(commonest.values())
     return names if len(names) > 1 and count in (None, len(names)) else []
+
+
+def _check_given(given: Sequence[str], count: int | None) -> None:
+    require(
+        not given or (count in (None, len(given)) and len(set(given)) == len(given)),
+        f"--classes must name each of the model's {count or 'own'} classes once.",
+    )
+
+
+def class_names(model: Model, given: Sequence[str], dataset: Dataset | None) -> list[str]:
+    """For a compile: the user's, or else the model's own, or else the data's."""
+    _check_given(given, class_count(model))
+    own = next((port.classes for port in model.outputs if port.classes), ())
+    return list(given or own) or (classes_in(dataset, model) if dataset else [])
 
 
 @dataclass(frozen=True)
@@ -74,10 +90,7 @@ def truth_of(
     if not outputs:
         return None, ["The labels are not used: no output is a class or class scores."]
     count, labels, names = class_count(model), dataset.labels, dataset.classes
-    require(
-        not given or (count in (None, len(given)) and len(set(given)) == len(given)),
-        f"--classes must name each of the model's {count or 'own'} classes once.",
-    )
+    _check_given(given, count)
     numbers, positions = np.unique(labels, return_inverse=True)
     if not names and set(map(str, numbers)) <= set(given):
         names, labels = tuple(map(str, numbers)), positions

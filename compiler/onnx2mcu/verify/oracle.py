@@ -1,7 +1,7 @@
 """ONNX Runtime on the original model: the one check that shares no code with the compiler."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from onnx2mcu.data.frames import input_of
 from onnx2mcu.folder.stored import Folder
 from onnx2mcu.ir.model import Model, Port
 from onnx2mcu.ir.reference import run_graph
-from onnx2mcu.ir.types import INT32, Array
+from onnx2mcu.ir.types import INT32, INT64, Array
 from onnx2mcu.text import printable
 from onnx2mcu.verify.unsigned_weights import with_unsigned_weights
 
@@ -31,6 +31,8 @@ class Oracle:
             self._session = session or _session(with_unsigned_weights(folder.onnx) or folder.onnx)
         except OracleUnavailable:
             self._session = _session(folder.onnx)
+        names = next((port.classes for port in model.outputs if port.classes), ())
+        self._classes = {name: index for index, name in enumerate(names)}
         self._feeds = {
             port.name: _to_onnx_order(_start(port), port)
             for port in (model.inputs[state.input] for state in model.own_states)
@@ -58,7 +60,7 @@ class Oracle:
         for index, value in self._windows.items():
             self._feeds[model.inputs[index].name] = _to_onnx_order(value, model.inputs[index])
         try:
-            outputs = list(map(_as_array, self._session.run(None, self._feeds)))
+            outputs = [_as_array(y, self._classes) for y in self._session.run(None, self._feeds)]
         except Exception as error:
             raise OracleUnavailable(f"cannot run the model ({printable(str(error))})") from error
         outputs = _as_the_model_ends(model, outputs)
@@ -115,8 +117,13 @@ def _to_onnx_order(value: Array, port: Port) -> Array:
     return np.array(np.moveaxis(value, -1, 1) if port.channels_last else value, order="C")
 
 
-def _as_array(output: Any) -> Array:
-    """A ZipMap gives a dictionary of scores for each row."""
+def _as_array(output: Any, classes: Mapping[str, int]) -> Array:
+    """A ZipMap gives a dictionary of scores for each row, sorted by label. Strings are indices."""
     if isinstance(output, list) and all(isinstance(row, dict) for row in output):
-        return np.array([list(row.values()) for row in output], np.float32)
+        rows = [
+            [row[x] for x in (classes if row.keys() == classes.keys() else row)] for row in output
+        ]
+        return np.array(rows, np.float32)
+    if np.asarray(output).dtype == object:
+        return np.asarray(np.vectorize(lambda name: classes.get(name, -1), [INT64])(output))
     return np.asarray(output)

@@ -55,7 +55,7 @@ def _work(op: Forest, request: Request, keys: int, tables: list[Array]) -> Work:
     leaf = straight(8, 1) + arithmetic(2 * leaves.shape[1], leaves.dtype, request.target)
     leaf += straight(leaves.shape[1], leaves.shape[1])
     sample = loops([keys], straight(12, 2)) + loops([trees], split + leaf)
-    sample += loops([op.targets], straight(4, 1) + arithmetic(2, FLOAT, request.target))
+    sample += loops([op.targets], straight(7, 1) + arithmetic(0.5, FLOAT, request.target))
     read = Work(flash_bytes=splits.nbytes + leaves.nbytes + WORD * trees)
     return straight(12) + loops(request.x.shape[:1], sample) + read
 
@@ -93,7 +93,7 @@ def forest(op: Forest, request: Request) -> Kernel:
         "trees": len(op.roots),
         "width": leaves.shape[1],
         "sum_type": c_type(leaves.dtype),
-        "unit": 2.0**op.fixed.exponent,
+        "exponent": op.fixed.exponent,
     }
     needs = Needs(op.targets * leaves.itemsize + WORD * len(sources))
     work = _work(op, request, len(sources), [splits, leaves])

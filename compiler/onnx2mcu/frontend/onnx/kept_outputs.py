@@ -16,12 +16,11 @@ _MOST_LISTED = 20
 
 
 def keep_outputs(
-    model: onnx.ModelProto, names: Sequence[str], shapes: Mapping[str, Shape]
+    model: onnx.ModelProto, names: Sequence[str], states: Sequence[str], shapes: Mapping[str, Shape]
 ) -> dict[str, Shape]:
-    """Drops all else from the model, inputs too, and returns the shapes of the inputs that stay."""
-    if not names:
-        return dict(shapes)
-    graph, kept = model.graph, list(dict.fromkeys(names))
+    """Drops all else but the ends of the file's `states`. Returns the shapes that still apply."""
+    graph = model.graph
+    kept = list(dict.fromkeys([*names, *(x.name for x in graph.output if x.name in states)]))
     made = [protos.text(name) for node in graph.node for name in node.output if name]
     for name in kept:
         if name not in made and all(name != value.name for value in graph.output):
@@ -29,6 +28,7 @@ def keep_outputs(
     declared = {value.name: value for value in [*graph.value_info, *graph.output]}
     outputs = [declared.get(name, onnx.ValueInfoProto(name=name)) for name in kept]
     nodes, needed = structure.needed_nodes(graph.node, kept, [])
+    needed.update(states)
     dropped = {protos.text(value.name) for value in graph.input if value.name not in needed}
     part = onnx.helper.make_graph(
         nodes,
@@ -55,7 +55,9 @@ def _why_unknown(name: str, graph: onnx.GraphProto, made: Sequence[str]) -> str:
 
 
 def advice(sound: Sequence[str]) -> str:
-    """For a model that is refused though these outputs can be compiled."""
+    """A line for a model that is refused though these outputs can be compiled."""
+    if not sound:
+        return ""
     words = [f"--keep-output {shlex.quote(printable(name))}" for name in sound[:_MOST_LISTED]]
     more = " ..." if len(sound) > _MOST_LISTED else ""
-    return f"Not every output depends on that. To compile the others, give {' '.join(words)}{more}"
+    return f"\nNot every output depends on that. To compile the rest, give {' '.join(words)}{more}"

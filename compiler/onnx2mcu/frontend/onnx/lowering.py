@@ -1,7 +1,7 @@
 """Lowers a whole model, and keeps what stood in the way."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 
@@ -26,6 +26,8 @@ class Outcome:
     steps: list[RunTimeNode]
     problems: list[str]
     notices: list[str]
+    sound_outputs: list[str]
+    """Where some outputs cannot be lowered, those that can."""
 
 
 def lower_model(
@@ -48,6 +50,11 @@ def lower_model(
         structure.check_extent(graph, functions)
         walker.run(graph.node, [value.name for value in graph.output], scope)
         outputs = [_output(value, walker, scope) for value in graph.output]
+        require(
+            len({port.classes for port, _ in filter(None, outputs)} - {()}) <= 1,
+            "its outputs name different classes, but the C holds one list of names. "
+            "Compile each classifier's outputs by themselves, with --keep-output",
+        )
         ends = walker.rows.finish(list(filter(None, outputs)))
     except InputError as error:
         walker.faults.append(str(error))
@@ -63,7 +70,9 @@ def lower_model(
         running = {node.origin.name for node in lowered.nodes}
         steps = [step for step in steps if step.name in running]
     found = [pair[0] if pair else None for pair in outputs]
-    return Outcome(model, inputs, found, steps, problems, notices)
+    sound = [port.name for port, x in filter(None, outputs) if walker.is_sound(x)]
+    sound = sound if len(sound) < len(outputs) else []
+    return Outcome(model, inputs, found, steps, problems, notices, sound)
 
 
 def _bind_inputs(
@@ -111,8 +120,13 @@ def _output(value: onnx.ValueInfoProto, walker: Walker, scope: Scope) -> tuple[P
         result = scope.read(value.name, walker.builder)
         require(not isinstance(result, TensorList), "it must be a tensor, not a sequence")
         require(not scope.has_four_bits(value.name), "4-bit integers are not supported here")
-        result = result.indices if isinstance(result, Words) else result
-        return (ports.output_port(value, result), result) if isinstance(result, Tensor) else None
+        if isinstance(result, Words):
+            tensor, names = result.indices, result.names
+        elif isinstance(result, Tensor):
+            tensor, names = result, walker.builder.ledger.class_names.get(result, ())
+        else:
+            return None
+        return replace(ports.output_port(value, tensor), classes=names), tensor
     except InputError as error:
         walker.faults.append(f"output {quoted(value.name)}: {error}")
         return None

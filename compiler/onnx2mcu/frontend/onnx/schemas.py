@@ -20,8 +20,8 @@ _FLOATS = {"tensor(float)", "tensor(double)", "tensor(float16)", "tensor(bfloat1
 @dataclass(frozen=True)
 class _Parameter:
     name: str
-    variable: str
-    """Operands with one type variable must have one type."""
+    variable: str | None
+    """Operands with one type variable must have one type. A loop's states have none."""
     types: frozenset[str]
     required: bool
 
@@ -61,7 +61,12 @@ def _signature(domain: str, op: str, opset: int) -> _Signature | None:
         )
     single = OpSchema.FormalParameterOption.Single
     operands = tuple(
-        _Parameter(formal.name, formal.type_str, frozenset(formal.types), formal.option == single)
+        _Parameter(
+            formal.name,
+            formal.type_str if formal.is_homogeneous else None,
+            frozenset(formal.types),
+            formal.option == single,
+        )
         for formal in schema.inputs
     )
     return _Signature(operands, schema.max_input, schema.max_output, frozenset(schema.attributes))
@@ -101,7 +106,7 @@ def _check_types(node: OnnxNode, operands: tuple[_Parameter, ...]) -> None:
                 f"input {position} ({operand.name}) has type {dtype.name}, "
                 f"which the operator does not take in opset {node.opset}"
             )
-        if bound.setdefault(operand.variable, dtype) != dtype:
+        if operand.variable and bound.setdefault(operand.variable, dtype) != dtype:
             raise InputError(
                 f"its inputs must have one type, not {bound[operand.variable].name} "
                 f"and {dtype.name}"

@@ -85,6 +85,7 @@ class Forest(Op):
             not outside.size,
             f"the trees test feature {outside[:1].tolist()}, but the input has {count} features",
         )
+        require(self.peak < 2.0**127, "the trees' leaves may add up to more than a float32 holds")
         return [Type((samples, self.targets), FLOAT)]
 
     def _by_target(self, by_tree: Array) -> Array:

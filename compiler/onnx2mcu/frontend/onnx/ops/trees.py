@@ -9,7 +9,7 @@ from onnx2mcu.frontend.onnx.limits import check_shape
 from onnx2mcu.frontend.onnx.node import OnnxNode, Value
 from onnx2mcu.frontend.onnx.ops import estimators, tree_tables
 from onnx2mcu.frontend.onnx.ops.branches import splits_of
-from onnx2mcu.frontend.onnx.ops.formulas import add, div, less, sub
+from onnx2mcu.frontend.onnx.ops.formulas import add, div, less, mul, sub
 from onnx2mcu.frontend.onnx.ops.reductions import Kind, reduce
 from onnx2mcu.frontend.onnx.ops.tree_tables import Ensemble
 from onnx2mcu.frontend.onnx.registry import ML, lowers
@@ -172,8 +172,8 @@ def _two_scores(node: OnnxNode, trees: Ensemble, labels: estimators.Labels) -> l
     builder, base, is_voted = node.builder, _base_values(node, 1, 2), not trees.targets.all()
     scores, is_probability = _sums(node, trees, 2), np.all(trees.weights >= 0)
     if len(base) == 2:
-        first = builder.slice(scores, {1: range(1)})
-        scores = estimators.opposed(builder, _raised(node, first, base[1:]), logistic=False)
+        margin = _raised(node, builder.slice(scores, {1: range(1)}), base[1:])
+        scores = builder.map(mul, margin, constant([-1 if is_voted else 0, 1], FLOAT))
     elif is_voted:
         scores = _raised(node, scores, np.append(base, [0] * (2 - len(base))))
     second = builder.slice(scores, {1: range(1, 2)})
