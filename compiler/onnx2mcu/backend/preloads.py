@@ -26,7 +26,8 @@ def _older_tensors(program: Program, now: Stage, coming: Stage) -> Iterator[Bloc
     """Those that the stage in hand does not bring into the cache itself."""
     touched = {x for node in now.nodes for x in (*node.inputs, *node.outputs)}
     for x in (x for node in coming.nodes for x in node.inputs):
-        if x.data is None and x not in touched and x.producer not in coming.nodes:
+        is_in_arena = x.data is None and not x.by_address
+        if is_in_arena and x not in touched and x.producer not in coming.nodes:
             yield Block(x.arena_bytes, f"arena + {program.plan.places[x].offset}")
 
 
