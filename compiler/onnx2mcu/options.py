@@ -38,6 +38,9 @@ class Options:
     states: Sequence[str | tuple[str, str]] = ()
     """Each is "OUTPUT:INPUT", or the two names."""
     channels_last: bool = False
+    frame: str | None = None
+    boxes: str | None = None
+    max_boxes: int | None = None
     arena: ArenaPlace = "internal"
     weights: WeightPlace = "flash"
     code: CodePlace = "flash"
@@ -68,6 +71,7 @@ class Options:
         self._check_chip()
 
     def _check_chip(self) -> None:
+        require(self.max_boxes is None or self.max_boxes > 0, "--max-boxes must be at least 1.")
         target = target_named(self.target)
         require(self.cores in (1, 2), f"--cores {self.cores!r} is not one of: 1, 2.")
         abilities: list[tuple[bool, str, Callable[[Target], bool]]] = [

@@ -44,6 +44,8 @@ def _ms(time: Time | None) -> str:
 
 def _port(side: str, entry: TensorEntry) -> str:
     line = f"{side} '{printable(entry['name'])}': {entry['dtype']} {_shape(entry['shape'])}"
+    if frame := entry.get("frame"):
+        return f"{line}, a frame of {frame['pixels']} pixels outside the arena"
     if stream := entry.get("stream"):
         line += f", the newest of {stream['window']} along axis {stream['axis']}"
     if isinstance(entry["scale"], list):

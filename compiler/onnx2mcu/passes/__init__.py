@@ -10,7 +10,7 @@ from onnx2mcu.passes.choose_layouts import choose_layouts
 from onnx2mcu.passes.conditions import BARE_CONVS, LAID_OUT, NO_IDLE_COPIES, SHARED, Pass, in_order
 from onnx2mcu.passes.fold_predecessors import fold_predecessors
 from onnx2mcu.passes.fold_successors import fold_successors
-from onnx2mcu.passes.frame_prefix import with_frame, with_image_last
+from onnx2mcu.passes.frame_prefix import image_input, with_frame, with_image_last
 from onnx2mcu.passes.fuse_elementwise import fuse_chains, fuse_clamped_sums, fuse_functions
 from onnx2mcu.passes.fuse_residuals import fuse_residuals
 from onnx2mcu.passes.join_trees import join_trees
@@ -29,6 +29,7 @@ __all__ = [
     "check_steps",
     "finish",
     "for_each_call",
+    "image_input",
     "pad_channels",
     "prepare",
     "streams_of",

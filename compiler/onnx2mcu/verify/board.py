@@ -54,7 +54,7 @@ class Board(Runner):
         self.place, self._link = place, link
         manifest, model = folder.manifest, folder.model
         graph = model.graph
-        self._inputs = [entry["offset"] for entry in manifest["inputs"]]
+        self._inputs = [None if "frame" in x else x["offset"] for x in manifest["inputs"]]
         self._outputs: list[Span] = [
             Span(graph.outputs[index], entry["offset"])
             for index, entry in zip(model.public_outputs, manifest["outputs"], strict=True)
@@ -137,13 +137,19 @@ class Board(Runner):
         answer = self._link.ask(command)
         if answer[0] == "bad":
             raise ToolError(f"The firmware on {self.place} refused a request. Flash it again.")
+        if answer[0] == "full":
+            raise ToolError(
+                f"The board on {self.place} has no room on its heap for a frame. Turn on PSRAM in "
+                "`idf.py menuconfig`, or compile for a smaller --frame."
+            )
         return answer
 
-    def _write(self, offsets: Sequence[int], values: Sequence[Array]) -> None:
+    def _write(self, offsets: Sequence[int | None], values: Sequence[Array]) -> None:
+        """No offset stands for the frame."""
         for offset, value in zip(offsets, values, strict=True):
-            data = value.tobytes()
+            data, command = value.tobytes(), "F" if offset is None else "W"
             for at in range(0, len(data), MOST_BYTES):
-                self._ask(f"W {offset + at:x} {data[at : at + MOST_BYTES].hex()}")
+                self._ask(f"{command} {(offset or 0) + at:x} {data[at : at + MOST_BYTES].hex()}")
 
     def _read(self, located: list[Span]) -> list[Array]:
         values = []
