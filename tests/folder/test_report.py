@@ -50,7 +50,7 @@ def test_text_from_the_model_stays_text(tmp_path):
     ],
 )
 def test_a_model_that_will_not_fit_draws_a_warning_with_remedies(tmp_path, options, warning):
-    out = compiled(small_cnn(tmp_path, side=80), **options)
+    out = compiled(small_cnn(tmp_path, side=160), **options)
     notices = json.loads((out / "net.json").read_text())["notices"]
     assert [warning in notice and "won't fit" in notice for notice in notices] == [True] * bool(
         warning

@@ -27,7 +27,7 @@ _FOR_SPEED, _FOR_RAM = 4.0, 0.3
 """How many percent of RAM are worth one percent of the cycles."""
 _SMALL_ARENA = 4096
 """A plan for speed pays no cycles to get below this."""
-_SCRATCH_PRICE, _MOST_GROWTH = 512, 1.15
+_SCRATCH_PRICE, _MOST_GROWTH = 256, 1.15
 """In a small plan: the bytes of scratch that a percent of the cycles is worth, and their bound."""
 _WAY_DOWN = (0.0, 0.03, 0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.95, 1.0)
 """The limits that are tried, as shares of the way from a roomy one to the least RAM."""
