@@ -21,6 +21,8 @@ Micros = Callable[[Job], Iterable[Micro]]
 _CALL = Work(30, loads=8, branches=2, code_bytes=60)
 _BLOCK = Work(8, branches=1, code_bytes=16)
 _STRIP = Work(10, branches=1, code_bytes=36)
+_PADDING_BYTES = 120
+"""The code that stages padding, which runs too seldom for a staging to count it."""
 _CACHE_SHARE = 0.8
 """Of the cache, for a block's records. Code passes through it too."""
 _MANY_STRIPS = 8
@@ -101,12 +103,13 @@ class Walk:
             if count
         ]
         blocks = len(job.groups) * job.blocks
+        padding = _PADDING_BYTES * (job.down.is_padded or job.across.is_padded)
         total = calls * _CALL + blocks * (calls * (job.blocks > 1) * _BLOCK + sum(each, Work()))
         return replace(
             total,
             flash_bytes=blocks * self.block_bytes,
             sweeps=calls if self.stays_cached else strips.total(),
-            code_bytes=_CALL.code_bytes + max(strip.code_bytes for strip in each),
+            code_bytes=_CALL.code_bytes + padding + max(strip.code_bytes for strip in each),
         )
 
 
