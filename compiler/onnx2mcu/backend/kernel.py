@@ -102,6 +102,8 @@ class Kernel:
     """The output channels that it computes, if it was asked for some and leaves the others be."""
     halves: tuple["Kernel", ...] = ()
     """What two cores run as Needs.halving says: a kernel for each, or one for both."""
+    finish: "Kernel | None" = None
+    """For a FusedConv's expression, as an Elementwise in place. By default it is a plain loop."""
 
     @property
     def label(self) -> str:

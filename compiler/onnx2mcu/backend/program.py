@@ -91,6 +91,16 @@ class _Writer:
         offset, ring = self.plan.places[tensor]
         return replace(operand, offset=offset, ring=ring)
 
+    def _rendered(self, kernel: Kernel, stem: str, operands: Mapping[str, object]) -> str:
+        symbols = self.symbols
+        symbols.headers.update(kernel.headers)
+        return render(
+            f"kernels/{kernel.template}.c.j2",
+            **{**operands, **kernel.params},
+            const=symbols.named(stem, kernel.constants, kernel.needs.align),
+            routine={key: symbols.routine(routine) for key, routine in kernel.routines.items()},
+        )
+
     def _body(self, node: Node, kernel: Kernel, function: str) -> str:
         symbols, needs = self.symbols, kernel.needs
         inputs = [
@@ -98,14 +108,12 @@ class _Writer:
         ]
         outputs = [self._operand(node, y, function, needs) for y in node.outputs]
         operands = {"x": inputs[0], "y": outputs[0], "inputs": inputs, "outputs": outputs}
-        symbols.headers.update(kernel.headers)
-        body = render(
-            f"kernels/{kernel.template}.c.j2",
-            **{**operands, **kernel.params},
-            const=symbols.named(function, kernel.constants, needs.align),
-            routine={key: symbols.routine(routine) for key, routine in kernel.routines.items()},
-        )
-        if isinstance(node.op, FusedConv):
+        body = self._rendered(kernel, function, operands)
+        if kernel.finish:
+            in_place = {**operands, "x": outputs[0], "inputs": [outputs[0], *inputs[1:]]}
+            finish = self._rendered(kernel.finish, f"{function}_fused", in_place)
+            body = render("kernels/plain/fused.c.j2", body=body, finish=finish)
+        elif isinstance(node.op, FusedConv):
             mapped = fused_map(node.op, node, kernel.channels)
             tables = symbols.named(f"{function}_fused", mapped.expression.tables)
             values = {"body": body, "map": mapped, "const": tables}

@@ -8,7 +8,8 @@ from onnx2mcu.backend import families
 from onnx2mcu.backend.kernel import Family, Kernel, Request
 from onnx2mcu.backend.plain import fused_map
 from onnx2mcu.ir.graph import Node
-from onnx2mcu.ir.ops import FusedConv, Reshape
+from onnx2mcu.ir.ops import Elementwise, FusedConv, Reshape
+from onnx2mcu.ir.plan import WORD
 from onnx2mcu.ir.rows import window_of, work_rows
 from onnx2mcu.schedule.halves import HAND_OVER, halved, side_by_side
 from onnx2mcu.targets import Placement, Target, Work, computing, cycles, traffic
@@ -63,6 +64,11 @@ def _step(node: Node, wanted: int) -> int:
 def _suits(kernel: Kernel, request: Request) -> bool:
     multiple = kernel.needs.channel_multiple
     return multiple == 1 or not (request.x.shape[-1] % multiple or request.y.shape[-1] % multiple)
+
+
+def _finished_by(finish: Kernel, kernel: Kernel) -> Kernel:
+    needs = kernel.needs._replace(align=max(kernel.needs.align, finish.needs.align))
+    return replace(kernel, finish=finish, needs=needs)
 
 
 class Offers:
@@ -122,20 +128,37 @@ class Offers:
         if window_of(node) and work_rows(node) == 1:
             rows = node.output.shape[1]  # Each image of a batch is one call.
         request = Request(op, inputs, node.outputs, self.target, rows)
-        kernels = self._for_one_core(request)
+        ask = partial(self._for_one_core, node)
+        kernels = ask(request)
         if self.cores == 2 and min(computing(k.work, self.target) for k in kernels) > HAND_OVER:
-            kernels += halved(node, request, self._for_one_core)
+            kernels += halved(node, request, ask)
         return kernels
 
-    def _for_one_core(self, request: Request) -> list[Kernel]:
-        return [kernel for kernel in self.family(request) if _suits(kernel, request)]
+    def _for_one_core(self, node: Node, request: Request) -> list[Kernel]:
+        kernels = [kernel for kernel in self.family(request) if _suits(kernel, request)]
+        if finish := self._finish(node, request):
+            return [_finished_by(finish, kernel) for kernel in kernels]
+        return kernels
+
+    def _finish(self, node: Node, request: Request) -> Kernel | None:
+        """The best vector loop for a FusedConv's expression, if it beats the plain loop."""
+        if not isinstance(node.op, FusedConv) or request.channels or node.output.shape[0] > 1:
+            return None
+        inputs = node.output, *node.inputs[1:]
+        offered = self.family(replace(request, op=Elementwise(node.op.expr), inputs=inputs))
+        # Vector loops are those that ask for alignment.
+        simple = [k for k in offered if k.needs.align > WORD and not k.needs.scratch]
+        price = partial(cycles, chip=self.target, placement=self.placement)
+        best = min(simple, key=lambda kernel: price(kernel.work), default=None)
+        return best if best and price(best.work) < price(self._fused(node.op, node)) else None
 
     def _offer(self, node: Node, kernel: Kernel, step: int) -> Offer:
         images = node.output.shape[0] if window_of(node) else 1
         calls = -(-work_rows(node) // step)
         work = replace(images * kernel.work, sweeps=images * max(kernel.work.sweeps, calls))
         if isinstance(node.op, FusedConv):
-            work += images * self._fused(node.op, node)
+            finish = (kernel.halves or (kernel,))[0].finish
+            work += finish.work if finish else images * self._fused(node.op, node)
         work += calls * _CALL
         if kernel.halves:
             work = side_by_side(work, kernel, work_rows(node), step, self.target)
