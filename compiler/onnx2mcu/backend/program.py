@@ -89,7 +89,7 @@ class _Writer:
             symbol = self.symbols.constant(label, tensor.data, needs.align, needs.overread)
             return replace(operand, symbol=symbol)
         offset, ring = self.plan.places[tensor]
-        return replace(operand, offset=offset, ring=ring)
+        return replace(operand, offset=offset, ring=ring, by_address=tensor.by_address)
 
     def _rendered(self, kernel: Kernel, stem: str, operands: Mapping[str, object]) -> str:
         symbols = self.symbols
@@ -118,6 +118,8 @@ class _Writer:
             tables = symbols.named(f"{function}_fused", mapped.expression.tables)
             values = {"body": body, "map": mapped, "const": tables}
             body = render("kernels/plain/fused.c.j2", **operands, **values)
+        if any(x.by_address for x in inputs):
+            body = render("kernels/plain/row_by_row.c.j2", body=body)
         if outputs[0].batched:
             body = render("kernels/plain/batch.c.j2", **operands, body=body)
         return body
