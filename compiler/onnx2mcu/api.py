@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onnx2mcu import frontend
-from onnx2mcu.data import Dataset, ImageOptions, load_samples
+from onnx2mcu.data import Dataset, ImageOptions, RecordingOptions, load_samples
 from onnx2mcu.data.missing import looks_for_nan
 from onnx2mcu.errors import require
 from onnx2mcu.firmware import FlashMode, Module, Project, PsramMode, make_vectors, write_project
@@ -18,7 +18,7 @@ from onnx2mcu.frontend import Inspection
 from onnx2mcu.options import Options
 from onnx2mcu.pipeline import compile_model
 from onnx2mcu.progress import Progress, silent
-from onnx2mcu.record import change_notices, last_options, recorded_images
+from onnx2mcu.record import change_notices, last_options, recorded_group
 from onnx2mcu.verify import BuildOptions, Expected, Profile, Verification, verify_with
 from onnx2mcu.verify import profile as profile_folder
 from onnx2mcu.verify import verify as verify_folder
@@ -59,12 +59,26 @@ def inspect(
     return frontend.inspect(Path(model), shapes, input_values)
 
 
-def _test_samples(folder: Folder, path: Path, images: ImageOptions, progress: Progress) -> Dataset:
-    ports = [folder.model.inputs[index] for index in folder.model.public_inputs]
-    columns = folder.manifest["record"]["columns"] if "record" in folder.manifest else ()
+def _test_samples(
+    folder: Folder,
+    path: Path,
+    images: ImageOptions,
+    recordings: RecordingOptions,
+    progress: Progress,
+) -> Dataset:
+    ports = folder.model.sample_ports
+    record = folder.manifest.get("record")
+    columns, rate = (record["columns"], record.get("sample_rate")) if record else ([], None)
     missing = looks_for_nan(folder.model.graph)
     return load_samples(
-        path, ports, images, column_names=columns, missing_values=missing, progress=progress
+        path,
+        ports,
+        images,
+        recordings=recordings,
+        sample_rate=rate,
+        column_names=columns,
+        missing_values=missing,
+        progress=progress,
     )
 
 
@@ -76,6 +90,7 @@ def verify(
     port: SerialPort | str | None = None,
     model: StrPath | None = None,
     images: ImageOptions | Mapping[str, Any] | None = None,
+    recordings: RecordingOptions | Mapping[str, Any] | None = None,
     classes: Sequence[str] = (),
     min_sqnr: float | None = None,
     build: BuildOptions | None = None,
@@ -83,7 +98,7 @@ def verify(
 ) -> Verification:
     """Runs a folder's C and compares it with the references. A difference is not an exception.
 
-    Images are read as they were for the compile. A mapping in `images` overrides single fields.
+    Images and recordings are read as they were for the compile. A mapping overrides single fields.
     """
     require(on in ("host", "emulator"), f"--on {on!r} is not one of: host, emulator.")
     require(
@@ -92,10 +107,15 @@ def verify(
         "don't go with it.",
     )
     with reading(Path(folder)) as opened:
-        images = recorded_images(opened.manifest, images)
+        images = recorded_group(opened.manifest, "images", ImageOptions, images)
+        recordings = recorded_group(opened.manifest, "recordings", RecordingOptions, recordings)
         sha256 = None if model is None else frontend.model_sha256(Path(model))
         expected = Expected(min_sqnr, tuple(classes), sha256)
-        dataset = None if data is None else _test_samples(opened, Path(data), images, progress)
+        dataset = (
+            None
+            if data is None
+            else _test_samples(opened, Path(data), images, recordings, progress)
+        )
         if port is not None:
             with open_board(opened, _serial_port(port)) as board:
                 return verify_with(board, opened, dataset, progress, expected=expected)

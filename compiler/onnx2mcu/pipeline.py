@@ -26,7 +26,13 @@ def _calibration(model: Model, options: Options, progress: Progress) -> Dataset 
     path, optional = Path(options.calibration), [model.inputs[s.input].name for s in model.states]
     missing = looks_for_nan(model.graph)
     return load_samples(
-        path, model.inputs, options.images, optional, missing_values=missing, progress=progress
+        path,
+        model.inputs,
+        options.images,
+        optional,
+        recordings=options.recordings,
+        missing_values=missing,
+        progress=progress,
     )
 
 
@@ -58,11 +64,13 @@ def compile_model(path: Path, name: str, options: Options, progress: Progress) -
     if options.channels_last:
         model = passes.with_channels_last(model)
     model = quantize.import_quantized(replace(model, graph=passes.prepare(model.graph)))
+    streams = passes.streams_of(model, options.streams)
+    passes.check_steps(model, streams)
     dataset = _calibration(model, options, progress)
     made = provenance(model, loaded.sha256, replace(options, name=name), dataset)
     result = _quantized(model, dataset, options, progress)
     if result.verdict is not None:
         made["quality"] = describe.quality(result.verdict)
     model = replace(result.model, graph=passes.finish(result.model.graph))
-    model = _noted(model, *quantize.float_islands(model))
+    model = passes.for_each_call(_noted(model, *quantize.float_islands(model)), streams)
     return generate(model, name, options, loaded.onnx, result.noise, made)

@@ -7,11 +7,11 @@ from dataclasses import asdict, fields, is_dataclass
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from onnx2mcu.data import Dataset, ImageOptions
+from onnx2mcu.data import Dataset, ImageOptions, RecordingOptions
 from onnx2mcu.errors import InputError
 from onnx2mcu.folder.manifest import Manifest, Provenance, Record
 from onnx2mcu.ir.model import Model
@@ -26,8 +26,11 @@ _FLAGS = {
     "pins": "pin",
     "scale": "pixel-scale",
     "states": "state",
+    "streams": "stream",
 }
 """Where a flag is not its field's name."""
+
+_Group = TypeVar("_Group", ImageOptions, RecordingOptions)
 
 
 def provenance(
@@ -46,6 +49,8 @@ def provenance(
         return made
     record["options"]["calibration"] = f"{len(dataset.samples)} samples, {dataset.sha256[:16]}"
     record["columns"] = list(dataset.column_names)
+    if dataset.sample_rate is not None:
+        record["sample_rate"] = dataset.sample_rate
     for port, (least, most) in zip(dataset.ports, dataset.ranges, strict=True):
         if least <= most:
             record["ranges"][port.name] = _rounded_outwards(least, most)
@@ -77,19 +82,21 @@ def _rounded_outwards(least: float, most: float) -> list[float]:
     return [round(end * step, digits) for end in ends]
 
 
-def recorded_images(
-    manifest: Manifest, given: ImageOptions | Mapping[str, Any] | None
-) -> ImageOptions:
-    """The preprocessing of the compile. A mapping overrides the fields that it names."""
-    if isinstance(given, ImageOptions):
+def recorded_group(
+    manifest: Manifest, group: str, kind: type[_Group], given: _Group | Mapping[str, Any] | None
+) -> _Group:
+    """How the compile read its samples. A mapping overrides the fields that it names."""
+    if given is not None and not isinstance(given, Mapping):
         return given
-    recorded = manifest["record"]["options"]["images"] if "record" in manifest else {}
+    recorded = manifest["record"]["options"].get(group, {}) if "record" in manifest else {}
     values = {key: tuple(x) if isinstance(x, list) else x for key, x in recorded.items()}
-    names = [field.name for field in fields(ImageOptions)]
+    names = [field.name for field in fields(kind)]
     if unknown := [key for key in given or {} if key not in names]:
-        raise InputError(f"Images have no option {unknown[0]!r}, only: {', '.join(names)}.")
+        raise InputError(
+            f"{group.title()} have no option {unknown[0]!r}, only: {', '.join(names)}."
+        )
     known: dict[str, Any] = {key: value for key, value in values.items() if key in names}
-    return ImageOptions(**(known | dict(given or {})))
+    return kind(**(known | dict(given or {})))
 
 
 def last_options(file: Path) -> dict[str, Any] | None:

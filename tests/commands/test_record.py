@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from PIL import Image
 
 import onnx2mcu
 from onnx2mcu import ImageOptions, InputError, Options
-from onnx2mcu.record import provenance, recorded_images
+from onnx2mcu.record import provenance, recorded_group
 from support.models import command, contents
 from support.onnx_graphs import OnnxGraph
 
@@ -108,9 +109,12 @@ def test_verify_needs_no_option_and_keeps_the_numbers_when_a_class_is_absent(pet
 
 def test_preprocessing_is_overridden_field_by_field(pets):
     manifest = manifest_of(pets)
-    assert recorded_images(manifest, {"mean": (5,)}) == ImageOptions("crop", "rgb", (5,), (255,))
-    assert recorded_images(manifest, ImageOptions()) == ImageOptions()
-    assert recorded_images({}, None) == ImageOptions()
+    recorded_images = partial(recorded_group, group="images", kind=ImageOptions)
+    assert recorded_images(manifest, given={"mean": (5,)}) == ImageOptions(
+        "crop", "rgb", (5,), (255,)
+    )
+    assert recorded_images(manifest, given=ImageOptions()) == ImageOptions()
+    assert recorded_images({}, given=None) == ImageOptions()
 
 
 def test_inputs_outside_the_calibrated_range_are_named(pets):

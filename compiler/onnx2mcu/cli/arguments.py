@@ -13,6 +13,7 @@ from onnx2mcu.verify import BuildOptions
 from onnx2mcu.verify.board import SerialPort
 
 _IMAGES, _BOARD = "Folders of images", "On a board"
+_RECORDINGS = "WAV files and CSV logs"
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL.onnx", help="The model, as it was exported.")]
 OutputFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `compile` wrote.")]
@@ -54,6 +55,39 @@ PixelScale = Annotated[
         rich_help_panel=_IMAGES,
     ),
 ]
+SampleRate = Annotated[
+    int | None,
+    Option(
+        metavar="HZ", help="The model's rate. Others are resampled.", rich_help_panel=_RECORDINGS
+    ),
+]
+Hop = Annotated[
+    int | None,
+    Option(
+        metavar="TICKS",
+        help="From one window to the next. Default: a window.",
+        rich_help_panel=_RECORDINGS,
+    ),
+]
+Columns = Annotated[
+    str | None,
+    Option(
+        metavar="A,B,C",
+        help="The model's channels: names, or numbers from 1.",
+        rich_help_panel=_RECORDINGS,
+    ),
+]
+LabelColumn = Annotated[
+    str | None, Option(metavar="NAME", help="The column of classes.", rich_help_panel=_RECORDINGS)
+]
+FirstAxis = Annotated[
+    str | None,
+    Option(
+        metavar="ticks|channels",
+        help="Which comes first in the input, where its shape cannot tell.",
+        rich_help_panel=_RECORDINGS,
+    ),
+]
 Port = Annotated[
     str | None,
     Option(
@@ -90,11 +124,25 @@ def image_fields(
     return {field: value for field, value in given.items() if value is not None}
 
 
-def class_names(text: str | None) -> list[str]:
+def recording_fields(
+    rate: int | None, hop: int | None, columns: str | None, label: str | None, first: str | None
+) -> dict[str, Any]:
+    """Those fields of RecordingOptions that were given."""
+    given = {
+        "sample_rate": rate,
+        "hop": hop,
+        "columns": None if columns is None else tuple(name_list("--columns", columns)),
+        "label_column": label,
+        "first_axis": first,
+    }
+    return {field: value for field, value in given.items() if value is not None}
+
+
+def name_list(option: str, text: str | None) -> list[str]:
     """A row of CSV, so a name that holds a comma goes in double quotes."""
     rows = csv.reader((text or "").splitlines(), skipinitialspace=True)
     names = [name.strip() for row in rows for name in row]
-    require(all(names), f"--classes {text!r} has an empty name.")
+    require(all(names), f"{option} {text!r} has an empty name.")
     return names
 
 

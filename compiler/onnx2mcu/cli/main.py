@@ -14,7 +14,7 @@ from onnx2mcu import api
 from onnx2mcu.cli import arguments as args
 from onnx2mcu.cli import results
 from onnx2mcu.cli.terminal import complain, print_json, progress_bar
-from onnx2mcu.data import ImageOptions
+from onnx2mcu.data import ImageOptions, RecordingOptions
 from onnx2mcu.errors import InputError, Onnx2McuError, require
 from onnx2mcu.firmware import CMAKE_FUNCTION, FlashMode, PsramMode
 from onnx2mcu.options import (
@@ -75,7 +75,8 @@ def compile_command(
     calibration: Annotated[
         Path | None,
         Option(
-            help="Samples: .npz, .npy, CSV, or a folder of .npy or images.", rich_help_panel=_TYPES
+            help="Samples: .npz, .npy, CSV, WAV, or a folder of .npy, images, WAV or CSV.",
+            rich_help_panel=_TYPES,
         ),
     ] = None,
     min_sqnr: Annotated[
@@ -102,6 +103,12 @@ def compile_command(
         list[str] | None,
         Option(metavar="OUTPUT:INPUT", help="Keep an output as the next call's input. Repeatable."),
     ] = None,
+    stream: Annotated[
+        list[str] | None,
+        Option(
+            metavar="INPUT:AXIS:STEP", help="Take only STEP new positions of a window on each call."
+        ),
+    ] = None,
     channels_last: Annotated[
         bool, Option("--channels-last", help="Take and give NCHW images as NHWC.")
     ] = False,
@@ -125,6 +132,11 @@ def compile_command(
     mean: args.Mean = None,
     std: args.Std = None,
     pixel_scale: args.PixelScale = None,
+    sample_rate: args.SampleRate = None,
+    hop: args.Hop = None,
+    columns: args.Columns = None,
+    label_column: args.LabelColumn = None,
+    first_axis: args.FirstAxis = None,
     as_json: args.AsJson = False,
 ) -> None:
     """Write the C for a model."""
@@ -134,15 +146,19 @@ def compile_command(
         quantize=quantize,
         calibration=calibration,
         images=ImageOptions(**args.image_fields(resize, channel_order, mean, std, pixel_scale)),
+        recordings=RecordingOptions(
+            **args.recording_fields(sample_rate, hop, columns, label_column, first_axis)
+        ),
         min_sqnr=min_sqnr,
         pins=args.assignments("--pin", "LAYER=TYPE", pin),
         input_shapes=args.input_shapes(input_shape),
         input_values=args.input_values(input_value),
         keep_outputs=keep_output or (),
-        classes=args.class_names(classes),
+        classes=args.name_list("--classes", classes),
         optimize=optimize,
         ram_limit=None if ram_limit is None else parse_size(ram_limit),
         states=state or (),
+        streams=stream or (),
         channels_last=channels_last,
         arena=arena,
         weights=weights,
@@ -177,6 +193,11 @@ def verify_command(
     mean: args.Mean = None,
     std: args.Std = None,
     pixel_scale: args.PixelScale = None,
+    sample_rate: args.SampleRate = None,
+    hop: args.Hop = None,
+    columns: args.Columns = None,
+    label_column: args.LabelColumn = None,
+    first_axis: args.FirstAxis = None,
     as_json: args.AsJson = False,
 ) -> None:
     """Run a folder's C, and compare it with the numpy reference and ONNX Runtime.
@@ -189,7 +210,8 @@ def verify_command(
             data,
             on=on,
             model=model,
-            classes=args.class_names(classes),
+            classes=args.name_list("--classes", classes),
+            recordings=args.recording_fields(sample_rate, hop, columns, label_column, first_axis),
             port=args.serial_port(port, baud, timeout),
             images=args.image_fields(resize, channel_order, mean, std, pixel_scale),
             min_sqnr=min_sqnr,
