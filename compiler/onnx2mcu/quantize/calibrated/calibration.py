@@ -155,7 +155,8 @@ class Calibration:
 
     @property
     def can_be_tailored(self) -> bool:
-        return bool((self._far & ~self.centred).any() or output_axes(self.evidence))
+        is_far = (self._far & ~self.centred).any()
+        return bool(is_far or self.model.states or output_axes(self.evidence))
 
 
 class _Watch:

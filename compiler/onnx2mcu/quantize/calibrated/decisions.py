@@ -5,7 +5,7 @@ those between them and the input, stay in float.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from onnx2mcu.quantize.calibrated.origins import NOWHERE, origins
 from onnx2mcu.quantize.exact import exact_nodes
 
 _ROUNDINGS = {"floor", "ceil", "round"}
+_MOST_SENTINELS = 2
 _BEYOND = 0.11
 """How far past a threshold a sentinel is assumed, so that `x < -900` is tried with -999."""
 
@@ -104,13 +105,16 @@ class _Finder:
                 yield Special(source, cells[cells != NOWHERE], values[cells != NOWHERE])
 
     def _beyond_samples(self, edge: Special) -> Special:
-        """A value on the far side of each threshold that no sample comes to."""
+        """A value on the far side of each threshold that only sentinels cross, if anything does."""
         stack = self.stacks[edge.input]
         seen = stack.reshape(len(stack), -1)[:, edge.cells]
-        side = 1.0 * (edge.values > seen).all() - (edge.values < seen).all()
-        values = edge.values + side * np.maximum(_BEYOND * np.abs(edge.values), 1)
-        count = len(values) if side else 0
-        return Special(edge.input, edge.cells[:count], values[:count])
+        for side in (1, -1):
+            is_across = side * seen >= side * edge.values
+            marks, others = np.unique(seen[is_across]), np.unique(seen[~is_across])
+            if len(marks) <= _MOST_SENTINELS and (len(others) > _MOST_SENTINELS or not marks.size):
+                past = edge.values + side * np.maximum(_BEYOND * np.abs(edge.values), 1)
+                return replace(edge, values=past)
+        return Special(edge.input, edge.cells[:0], edge.values[:0])
 
 
 def find_decisions(graph: Graph, stacks: Mapping[Tensor, Array]) -> Decisions:

@@ -23,6 +23,7 @@ Mode = Literal["int8", "int16", "auto"]
 
 _INT16_AIM = 35.0
 """Under this many dB, int16 is worth the remedies that cost little."""
+_STATE_AIM = 50.0
 _SPARE = 3.0
 """What has to be widened gets this many dB more than the default standard."""
 _HELPS, _CLEARLY_HELPS = 1.0, 6.0
@@ -165,7 +166,11 @@ class Remedies:
         aim = max(enough, goal + _SPARE * is_default)
         if self.plain.sqnr < enough and (guess := self._by_estimate(aim)).sqnr >= enough:
             return guess
-        trial = self._tailored(self.plain, enough, self._as_asked)
+        # A state's cells differ widely and their errors add up, so own scales pay even above the goal.
+        is_eager = (
+            is_default and self._evidence.sequence and not is_slow(self._evidence.model.graph)
+        )
+        trial = self._tailored(self.plain, _STATE_AIM if is_eager else enough, self._as_asked)
         if trial.sqnr < enough:
             # What tailoring gains may show only once the other noise is gone.
             trial = self._cheapest(trial.policy, aim)
