@@ -1,12 +1,14 @@
 """Each command as a function. Failures that a user can act on raise Onnx2McuError."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
 from onnx2mcu import frontend
 from onnx2mcu.data import Dataset, ImageOptions, RecordingOptions, load_samples
+from onnx2mcu.data.frames import load_frames
 from onnx2mcu.data.missing import looks_for_nan
 from onnx2mcu.errors import require
 from onnx2mcu.firmware import FlashMode, Module, Project, PsramMode, make_vectors, write_project
@@ -70,16 +72,22 @@ def _test_samples(
     record = folder.manifest.get("record")
     columns, rate = (record["columns"], record.get("sample_rate")) if record else ([], None)
     missing = looks_for_nan(folder.model.graph)
-    return load_samples(
+    require(
+        not any(port.frame for port in ports)
+        or images == recorded_group(folder.manifest, "images", ImageOptions, None),
+        "With --frame, the image options are compiled into the C. Compile again to change them.",
+    )
+    load = partial(
+        load_samples,
         path,
-        ports,
-        images,
+        images=images,
         recordings=recordings,
         sample_rate=rate,
         column_names=columns,
         missing_values=missing,
         progress=progress,
     )
+    return load_frames(load, ports)
 
 
 def verify(

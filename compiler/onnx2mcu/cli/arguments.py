@@ -8,12 +8,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from onnx2mcu.data.pixels import PIXEL_BYTES
 from onnx2mcu.errors import InputError, require
+from onnx2mcu.passes.box_heads import HEADS
 from onnx2mcu.verify import BuildOptions
 from onnx2mcu.verify.board import SerialPort
 
 _IMAGES, _BOARD = "Folders of images", "On a board"
 _RECORDINGS = "WAV files and CSV logs"
+_CAMERAS = "Cameras"
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL.onnx", help="The model, as it was exported.")]
 OutputFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `compile` wrote.")]
@@ -87,6 +90,26 @@ FirstAxis = Annotated[
         help="Which comes first in the input, where its shape cannot tell.",
         rich_help_panel=_RECORDINGS,
     ),
+]
+Frame = Annotated[
+    str | None,
+    Option(
+        metavar="PIXELS:WxH",
+        help=f"Take a camera's frames of {', '.join(PIXEL_BYTES)}.",
+        rich_help_panel=_CAMERAS,
+    ),
+]
+Boxes = Annotated[
+    str | None,
+    Option(
+        metavar="HEAD[:SCORE[:IOU]]",
+        help=f"Add a threshold and suppression to a detector's head: {', '.join(HEADS)}.",
+        rich_help_panel=_CAMERAS,
+    ),
+]
+MaxBoxes = Annotated[
+    int | None,
+    Option(metavar="N", help="Keep at most the N best boxes.", rich_help_panel=_CAMERAS),
 ]
 Port = Annotated[
     str | None,

@@ -112,6 +112,9 @@ def compile_command(
     channels_last: Annotated[
         bool, Option("--channels-last", help="Take and give NCHW images as NHWC.")
     ] = False,
+    frame: args.Frame = None,
+    boxes: args.Boxes = None,
+    max_boxes: args.MaxBoxes = None,
     arena: Annotated[
         ArenaPlace, Option(help="Where ESP-IDF puts the arena.", rich_help_panel=_MEMORY)
     ] = "internal",
@@ -160,6 +163,9 @@ def compile_command(
         states=state or (),
         streams=stream or (),
         channels_last=channels_last,
+        frame=frame,
+        boxes=boxes,
+        max_boxes=max_boxes,
         arena=arena,
         weights=weights,
         code=code,
