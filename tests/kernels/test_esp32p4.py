@@ -51,6 +51,20 @@ def test_every_mix_of_types_and_every_loop_of_a_window(tmp_path):
     check(compiled(cases, outputs, tmp_path), fewest=15)
 
 
+def test_int16_inputs_byte_by_byte(tmp_path):
+    cases = Cases(1, INT16, INT8, is_usual=True)
+    layers = [((1, 1, 1, 301), Window()), ((1, 3, 4, 19), SAME), ((1, 4, 3, 3), SAME)] * 2
+    outputs = [
+        cases.conv(
+            cases.input(shape), window, 21, dtype=(INT8, INT16)[i % 2], shifts=i not in (1, 2)
+        )
+        for i, (shape, window) in enumerate(layers)
+    ]
+    folder = compiled(cases, outputs, tmp_path, lambda kernels: kernels[-1])
+    assert {layer["kernel"] for layer in folder.manifest["layers"]} == {"esp32p4/conv_by_bytes"}
+    check(folder)
+
+
 def test_multipliers_of_every_size(tmp_path):
     """Ratios that need a gain, the greatest multiplier, long shifts, and a constant channel."""
     cases, outputs = Cases(0, INT8), []

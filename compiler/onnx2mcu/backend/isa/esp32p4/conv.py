@@ -14,7 +14,7 @@ from onnx2mcu.backend.isa.esp32p4.pie import HEADERS, VECTOR, Pie
 from onnx2mcu.backend.isa.esp32p4.products import MOST_IN_LINE, Products, Taps, is_in_line
 from onnx2mcu.backend.isa.esp32p4.rescaling import Outputs, Rescaling
 from onnx2mcu.backend.kernel import Routine
-from onnx2mcu.ir.types import INT8, INT16, UINT8
+from onnx2mcu.ir.types import INT8, INT16, UINT8, DType
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class _Routine(Pie):
             self._pixel(channels)
             return
         self.point(self.numbers, self.record, self.packing.offsets[2])
-        spare = [q for q in ("q7", "q6", "q5") if q not in products.registers]
+        spare = [q for q in ("q7", "q6", "q5") if q not in products.taken]
         products.goes_round = outputs.hold(spare) and products.can_go_round
         self.point(self.w, self.record, products.start)
         if products.goes_round:
@@ -107,11 +107,14 @@ class _Routine(Pie):
 
     def _pixel(self, channels: int) -> None:
         job, products = self.grid.job, self.products
-        products.load_first_input()
-        self.load_sums(self.bias, 0)
-        if not products.goes_round:
-            products.load_first_weights()
-        products.write()
+        if isinstance(products, Products) and products.by_bytes:
+            products.write_by_bytes(self.bias)
+        else:
+            products.load_first_input()
+            self.load_sums(self.bias, 0)
+            if not products.goes_round:
+                products.load_first_weights()
+            products.write()
         firsts = job.block_channels[:, 0].tolist()
         unit = math.gcd(math.gcd(job.out_pitch, *firsts) * job.y.dtype.itemsize, 4)
         self.outputs.store(self.out, channels, unit)
@@ -122,19 +125,20 @@ def _packing(grid: Grid, rescaling: Rescaling) -> Packing:
     if grid.job.conv.is_depthwise:
         weights, multiple = grid.arranged(weights.astype(grid.dtype)), 1
     else:
-        period = 4 if weights.dtype != grid.dtype else 2
+        period = 4 if weights.dtype != rescaling.values else 2
         weights = grid.arranged(weights, 1 if is_in_line(grid) else period)
     stored = Field("weights", weights, step=1, multiple=multiple)
     record = rescaling.bias, stored, *rescaling.fields
     return Packing(record, UINT8, grid.lanes, "padded", overread=2 * VECTOR)
 
 
-def grid_micros(grid: Grid, rescaling: Rescaling) -> Iterator[Micro]:
+def _grid_micros(grid: Grid, rescaling: Rescaling) -> Iterator[Micro]:
     packing = _packing(grid, rescaling)
     code, records = _Routine(grid, rescaling, packing), {"records": packing}
     params = {"grid": grid, "records": records, "rescaling": rescaling, "code": code}
+    name = "conv_by_bytes" if rescaling.by_bytes else "conv"
     yield from band_micros(
-        "esp32p4/depthwise" if grid.job.conv.is_depthwise else "esp32p4/conv",
+        f"esp32p4/{'depthwise' if grid.job.conv.is_depthwise else name}",
         grid,
         records,
         Routine("esp32p4/conv", params, code.code_bytes),
@@ -145,14 +149,24 @@ def grid_micros(grid: Grid, rescaling: Rescaling) -> Iterator[Micro]:
     )
 
 
-def micros(job: Job) -> Iterator[Micro]:
+def _value_types(job: Job) -> list[DType]:
+    """Those in which the products can be taken. Long sums by int8 weights pay for two passes."""
     conv = job.conv
-    values = INT8 if job.x.dtype == conv.weights.dtype == INT8 else INT16
-    rescaling = Rescaling.of(conv, job.x.dtype, values)
-    if rescaling is None or (conv.is_depthwise and job.taps > MOST_IN_LINE):
+    if conv.weights.dtype == INT16 or (conv.is_depthwise and job.x.dtype == INT16):
+        return [INT16]
+    # A lone pixel waits for flash, and records of 8 channels hold fewer zeros.
+    is_half_empty = job.pixels == 1 and 0 < job.channels % 16 <= 8 and not conv.is_depthwise
+    return [INT16, INT8] if job.x.dtype == INT16 or is_half_empty else [INT8]
+
+
+def micros(job: Job) -> Iterator[Micro]:
+    if job.conv.is_depthwise and job.taps > MOST_IN_LINE:
         return
-    found = list(grids(job, values, rescaling.lanes))
-    for grid in found:
-        if (grid.pitch, grid.is_band) == (found[0].pitch, found[0].is_band):
-            own = {field.name: getattr(grid, field.name) for field in fields(grid)}
-            yield from grid_micros(UnalignedGrid(**own), rescaling)
+    for values in _value_types(job):
+        if (rescaling := Rescaling.of(job.conv, job.x.dtype, values)) is None:
+            continue
+        found = list(grids(job, job.x.dtype if rescaling.by_bytes else values, rescaling.lanes))
+        for grid in found:
+            if (grid.pitch, grid.is_band) == (found[0].pitch, found[0].is_band):
+                own = {field.name: getattr(grid, field.name) for field in fields(grid)}
+                yield from _grid_micros(UnalignedGrid(**own), rescaling)

@@ -273,4 +273,5 @@ class Pie(Assembly):
 
 
 def filled_word(value: int, dtype: DType) -> int:
-    return value % 256 * 0x01010101 if dtype.itemsize == 1 else value % 65536 * 0x10001
+    size = 1 << 8 * dtype.itemsize
+    return value % size * (0xFFFFFFFF // (size - 1))

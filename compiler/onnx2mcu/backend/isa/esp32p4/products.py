@@ -6,13 +6,14 @@ from contextlib import AbstractContextManager
 
 from onnx2mcu.backend.conv.grid import Grid
 from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, Pie, kind_of
-from onnx2mcu.ir.types import DType
+from onnx2mcu.ir.types import INT8, INT32, DType
 
 MOST_IN_LINE = 160
 """Products of a window that are written out. More take a loop."""
 _TURN = 128
 _INPUTS = ("q0", "q1")
 _WEIGHTS = ("q2", "q4", "q5", "q6")
+_MASK = "q6"
 
 
 def is_in_line(grid: Grid) -> bool:
@@ -25,13 +26,15 @@ class Products:
     def __init__(self, code: Pie, grid: Grid, stored: DType, x: str, w: str, start: int) -> None:
         """The weights lie from offset `start` of the pointer `w`, in the type `stored`."""
         self.code, self.grid, self.x, self.w, self.start = code, grid, x, w, start
-        self.widens = stored != grid.dtype
+        self.factors = INT8 if grid.lanes == VECTOR else grid.dtype
+        self.widens = stored != self.factors
         self.registers = _WEIGHTS if self.widens else _WEIGHTS[:2]
         self.run = grid.run_values + (0 if is_in_line(grid) else -grid.run_values % self.period)
         self.total = len(grid.runs) * self.run
+        self.taken = (*self.registers, _MASK) if self.by_bytes else self.registers
         self.goes_round = False
         """The last products load the first weights again, for the next pixel."""
-        self._done = 0
+        self._done = self._byte = 0
         self._ends = [] if is_in_line(grid) else [code.scalar("an end") for _ in range(3)]
 
     @property
@@ -41,7 +44,12 @@ class Products:
 
     @property
     def can_go_round(self) -> bool:
-        return is_in_line(self.grid) and not self.widens
+        return is_in_line(self.grid) and not self.widens and not self.by_bytes
+
+    @property
+    def by_bytes(self) -> bool:
+        """int16 inputs are multiplied as int8: their high bytes, and then their low ones."""
+        return self.factors != self.grid.dtype
 
     def load_first_weights(self) -> None:
         if self.widens:
@@ -53,6 +61,31 @@ class Products:
     def load_first_input(self) -> None:
         if is_in_line(self.grid):
             self.code.load(_INPUTS[0], self.x, 0)
+
+    def write_by_bytes(self, bias: str) -> None:
+        """A low byte is made signed by taking 128 from it, which the bias makes up for."""
+        code, self._byte = self.code, 1
+        self.load_first_input()
+        self.load_first_weights()
+        code.op("zero.qacc")
+        self.write()
+        code.store_sums(code.spill, 0)
+        code.splat(_MASK, -256, INT32)
+        for offset in range(0, 4 * VECTOR, VECTOR):
+            code.load(
+                "q0", code.spill, offset - 1
+            )  # From a byte earlier, each sum is 256 times it.
+            code.load("q1", bias, offset)
+            code.op("andq", "q0", "q0", _MASK)
+            code.op("vadd.s32", "q0", "q0", "q1")
+            code.store("q0", code.spill, offset)
+        self.load_first_input()
+        self.load_first_weights()
+        code.load_sums(code.spill, 0)
+        code.seek(code.spill, 0)
+        code.splat(_MASK, -128, INT8)
+        self._byte = 0
+        self.write()
 
     def write(self) -> None:
         runs, (rows, columns) = self.grid.runs, self.grid.job.conv.window.size
@@ -91,7 +124,8 @@ class Products:
         return self.code.turns(count, {self.w: weights, self.x: step}, end)
 
     def _line(self, starts: Sequence[int], values: int) -> None:
-        lanes, size = self.grid.lanes, self.grid.dtype.itemsize
+        size = self.grid.dtype.itemsize
+        lanes, spacing = VECTOR // size, size // self.factors.itemsize
         vectors = [
             (start + first * size, min(lanes, values - first))
             for start in starts
@@ -102,8 +136,11 @@ class Products:
         for number, (_, count) in enumerate(vectors):
             if number + 1 < len(vectors):
                 self.code.load(_INPUTS[1 - number % 2], self.x, vectors[number + 1][0])
+            values_at = _INPUTS[number % 2]
+            if self.by_bytes and not self._byte:
+                self.code.op("xorq", values_at, values_at, _MASK)
             for lane in range(count):
-                self._product(_INPUTS[number % 2], lane)
+                self._product(values_at, spacing * lane + self._byte)
 
     def _product(self, values: str, lane: int) -> None:
         code, done, ahead = self.code, self._done, self._done + 2
@@ -116,7 +153,7 @@ class Products:
             code.load_widened(low, high, self.w, self.start + ahead * VECTOR // 2)
         if not self.widens and is_needed:
             code.seek(self.w, self.start + VECTOR * ahead)
-        code.op(f"vsmulas.{kind_of(self.grid.dtype)}.qacc", q, values, lane)
+        code.op(f"vsmulas.{kind_of(self.factors)}.qacc", q, values, lane)
         if not self.widens and is_needed:
             code.load(q, self.w, self.start + VECTOR * ahead)
         self._done += 1
@@ -126,7 +163,7 @@ class Taps:
     """A depthwise window: each tap's channels times their weights, lane by lane."""
 
     can_go_round = True
-    registers = _WEIGHTS[:1]
+    registers = taken = _WEIGHTS[:1]
 
     def __init__(self, code: Pie, grid: Grid, x: str, w: str, start: int) -> None:
         self.code, self.grid, self.x, self.w, self.start = code, grid, x, w, start

@@ -31,6 +31,8 @@ class Rescaling:
     values: DType
     """Of what is multiplied: int8 has 16 sums of 32 bits, and int16 has 8 of 64."""
     y: DType
+    by_bytes: bool
+    """int16 inputs are multiplied as int8, with 128 taken from each."""
 
     @staticmethod
     def of(conv: Conv, x: DType, values: DType) -> "Rescaling | None":
@@ -38,7 +40,9 @@ class Rescaling:
         epilogue = plan_epilogue(conv, x, (shifting, *_MULTIPLYING))
         if epilogue is None:
             return None
-        rescaling = Rescaling(epilogue, values, conv.dtype)
+        rescaling = Rescaling(epilogue, values, conv.dtype, x.itemsize > values.itemsize)
+        if rescaling.by_bytes and np.abs(conv.sum_range(x)).max() >= 2**31:
+            return None  # The high bytes' products are summed without the bias.
         fits = all(np.array_equal(v.astype(INT16), v) for v in rescaling.factors.values())
         return rescaling if fits else None
 
@@ -74,7 +78,8 @@ class Rescaling:
                 np.where(varies, bias, bias << gain - 3),
                 np.where(varies, shift, gain - 2),
             )
-        return bias + self.offset >> gain, shift
+        taken = 128 * self.by_bytes * self.epilogue.weights.sum(axis=(1, 2, 3), dtype=INT64)
+        return (bias + self.offset >> gain) + taken, shift
 
     @cached_property
     def factors(self) -> dict[str, Array]:
