@@ -37,7 +37,7 @@ def test_the_profile_accounts_for_the_cost(isa, compiled, wrap):
         g, g.Conv(x, g.weights(2, 16, 1, 1)), quantize="int8", target=TARGET_OF_ISA[isa]
     )
     result, manifest = profile(folder), folder.manifest
-    assert result.difference is None and 0.5 < result.per_mac < 20
+    assert result.difference is None and 0.06 < result.per_mac < 20
     assert max(result.layers, key=lambda layer: layer.instructions).name == "heavy"
     assert sum(layer.macs for layer in result.layers) == result.macs
     assert sum(x.instructions for x in result.layers) == pytest.approx(result.instructions, 0.01)

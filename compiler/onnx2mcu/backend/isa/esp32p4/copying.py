@@ -90,7 +90,9 @@ def band_row(grid: Grid) -> Pie:
     return code
 
 
-def copy(runs: Copy) -> Pie:
+def copy(runs: Copy) -> Pie | None:
+    if runs.run < VECTOR:
+        return None  # Its load would reach past the input.
     code = _Copier()
     end = code.take("count")
     code.scale(end, end, runs.out_step)
