@@ -103,9 +103,9 @@ class _Writer:
 
     def _body(self, node: Node, kernel: Kernel, function: str) -> str:
         symbols, needs = self.symbols, kernel.needs
-        inputs = [
-            self._operand(node, x, f"{function}_input{i}", needs) for i, x in enumerate(node.inputs)
-        ]
+        # Constant positions lie in a table of the kernel's own.
+        read = [x for x in node.inputs if x.data is None or x in node.operands]
+        inputs = [self._operand(node, x, f"{function}_input{i}", needs) for i, x in enumerate(read)]
         outputs = [self._operand(node, y, function, needs) for y in node.outputs]
         operands = {"x": inputs[0], "y": outputs[0], "inputs": inputs, "outputs": outputs}
         body = self._rendered(kernel, function, operands)
