@@ -5,22 +5,29 @@
 #include "onnx2mcu_base.h"
 
 /* Bounds that are seldom passed. A core with no minimum or maximum would jump over the move for
- * every value that is within them, so there the move is kept out of line. */
+ * every value that is within them, so there the move is kept out of line. The fences stop GCC from
+ * copying or narrowing the value on each of the ways. */
 #if defined(__riscv) && !defined(__riscv_zbb)
-#define O2M_SELDOM(condition, move) if (__builtin_expect(condition, 0)) { move; __asm__ volatile(""); }
+#define O2M_BOUND(x, is_beyond, bound)     \
+    __asm__("" : "+r"(x));                 \
+    if (__builtin_expect(is_beyond, 0)) {  \
+        x = bound;                         \
+        __asm__ volatile("");              \
+    }                                      \
+    __asm__("" : "+r"(x))
 #else
-#define O2M_SELDOM(condition, move) if (condition) { move; }
+#define O2M_BOUND(x, is_beyond, bound) x = is_beyond ? bound : x
 #endif
 
 O2M_INLINE int32_t o2m_at_least(int32_t x, int32_t low)
 {
-    O2M_SELDOM(x < low, x = low)
+    O2M_BOUND(x, x < low, low);
     return x;
 }
 
 O2M_INLINE int32_t o2m_at_most(int32_t x, int32_t high)
 {
-    O2M_SELDOM(x > high, x = high)
+    O2M_BOUND(x, x > high, high);
     return x;
 }
 

@@ -20,7 +20,7 @@ _INTEGER_STEPS = {
 _ONE_FLOAT_STEP = frozenset(
     ("add", "sub", "mul", "min", "max", "cast", "equal", "less", "less_equal", "sign")
 )
-_LONGEST_BLOCK, _MOST_UNROLLED, _FEWEST_BLOCKS = 64, 32, 4
+_LONGEST_BLOCK, _MOST_UNROLLED, _FEWEST_BLOCKS = 64, 32, 32
 """The steps of an unrolled block, its elements, and the turns that pay for its code."""
 _MOVES_BITS = frozenset(("literal", "arg", "lookup", "where", "neg", "abs"))
 
