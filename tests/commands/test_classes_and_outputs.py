@@ -50,7 +50,8 @@ def test_names_stay_text_in_c(tmp_path):
     names = ['"); exit(1); //', "a\\\n??/ */ %s", "wälk" * 80]
     g, *outputs = activities(names)
     model = g.save(tmp_path / "net.onnx", *outputs)
-    assert onnx2mcu.compile(model, tmp_path / "out")["classes"] == names
+    manifest = onnx2mcu.compile(model, tmp_path / "out", Options(target="esp32c3"))
+    assert (manifest["classes"], manifest["notices"]) == (names, [])
     done = build_and_run(tmp_path / "out", PRINT_NAMES)
     assert (done.returncode, done.stdout.decode()) == (0, "|".join(names) + "|")
 

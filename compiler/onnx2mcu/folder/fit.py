@@ -121,7 +121,9 @@ def float_warnings(manifest: Manifest, target: Target) -> list[str]:
     work = {True: 0, False: 0}
     for layer in manifest["layers"]:
         work[layer["dtype"] == "float32"] += layer["macs"] or math.prod(layer["shape"])
-    if target.idf_target is None or target.core.has_fpu or work[True] <= work[False]:
+    # Trees work in integers, and leave only a few floats at their ends.
+    is_trees = not manifest["macs"] and any(x["op"] == "Forest" for x in manifest["layers"])
+    if target.idf_target is None or target.core.has_fpu or work[True] <= work[False] or is_trees:
         return []
     remedy = "".join(f"{option} with --calibration, or " for option in _smaller_types(manifest))
     return [

@@ -36,7 +36,7 @@ def _is_quantized(node: Node) -> bool:
 
 
 def _computes_in_float(node: Node) -> bool:
-    if node.op.effect is Effect.MOVES:
+    if node.op.effect is Effect.MOVES or node.op.needs_exact_values:
         return False
     steps = ex.walk(node.op.formula) if node.op.formula else ()
     return FLOAT in {x.dtype for x in (*node.inputs, *node.outputs)} | {x.dtype for x in steps}

@@ -13,6 +13,8 @@ from onnx2mcu.ir.types import FLOAT, INT32, INT64, Array
 from onnx2mcu.targets import Work
 
 _BITS = 32
+_LINE_BYTES = 32
+"""What a visit draws from flash."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ def _work(op: Forest, request: Request, keys: int, tables: list[Array]) -> Work:
     leaf += straight(leaves.shape[1], leaves.shape[1])
     sample = loops([keys], straight(12, 2)) + loops([trees], split + leaf)
     sample += loops([op.targets], straight(7, 1) + arithmetic(0.5, FLOAT, request.target))
-    read = Work(flash_bytes=splits.nbytes + leaves.nbytes + WORD * trees)
+    visited = round((op.visits + trees) * request.x.shape[0] * _LINE_BYTES)
+    read = Work(flash_bytes=min(splits.nbytes + leaves.nbytes, visited) + WORD * trees)
     return straight(12) + loops(request.x.shape[:1], sample) + read
 
 
