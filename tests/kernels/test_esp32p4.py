@@ -69,6 +69,7 @@ def test_multipliers_of_every_size(tmp_path):
     """Ratios that need a gain, the greatest multiplier, long shifts, and a constant channel."""
     cases, outputs = Cases(0, INT8), []
     x, weights = cases.input((1, 24, 24, 2)), np.array([[127, 1]] * 10 + [[0, 0]], INT8)
+    lone = cases.input((1, 1, 1, 2))
     layers = [(INT8, -128, 6, 9), (INT8, 127, 0, 3), (INT8, 77, 12, 22), (INT16, -30000, -4, 3)]
     for dtype, zero, least, most in layers:
         ratio = 2 ** -cases.rng.uniform(least, most, 11)
@@ -76,7 +77,7 @@ def test_multipliers_of_every_size(tmp_path):
         edges = (cases.rng.integers(-100, 100, 11) - zero + 0.5) / ratio
         rescale = Rescale.by(ratio, zero)
         conv = Conv(weights[:, None, None], edges.astype(INT64), rescale=rescale, dtype=dtype)
-        outputs.append(cases.builder.add(conv, x))
+        outputs += [cases.builder.add(conv, tensor) for tensor in (x, lone)]
     check(compiled(cases, outputs, tmp_path))
 
 

@@ -163,7 +163,7 @@ def micros(job: Job) -> Iterator[Micro]:
     if job.conv.is_depthwise and job.taps > MOST_IN_LINE:
         return
     for values in _value_types(job):
-        if (rescaling := Rescaling.of(job.conv, job.x.dtype, values)) is None:
+        if (rescaling := Rescaling.of(job.conv, job.x.dtype, values, job.pixels == 1)) is None:
             continue
         found = list(grids(job, job.x.dtype if rescaling.by_bytes else values, rescaling.lanes))
         for grid in found:

@@ -33,14 +33,16 @@ class Rescaling:
     y: DType
     by_bytes: bool
     """int16 inputs are multiplied as int8, with 128 taken from each."""
+    spares_flash: bool
+    """Each record serves one pixel, so a vector less in it is worth an instruction more."""
 
     @staticmethod
-    def of(conv: Conv, x: DType, values: DType) -> "Rescaling | None":
+    def of(conv: Conv, x: DType, values: DType, spares_flash: bool) -> "Rescaling | None":
         shifting = Method("shift", margin=_HALF) if values == INT8 else Method("shift", bits=64)
         epilogue = plan_epilogue(conv, x, (shifting, *_MULTIPLYING))
         if epilogue is None:
             return None
-        rescaling = Rescaling(epilogue, values, conv.dtype, x.itemsize > values.itemsize)
+        rescaling = Rescaling(epilogue, values, conv.dtype, x != values == INT8, spares_flash)
         if rescaling.by_bytes and np.abs(conv.sum_range(x)).max() >= 2**31:
             return None  # The high bytes' products are summed without the bias.
         fits = all(np.array_equal(v.astype(INT16), v) for v in rescaling.factors.values())
@@ -83,7 +85,7 @@ class Rescaling:
 
     @cached_property
     def factors(self) -> dict[str, Array]:
-        """multiplier = high * 2^16 + low + more, and addend = count * step + rest."""
+        """multiplier = high * 2^16 + low + more, and addend = count * step - less."""
         if not self.multiplies:
             return {}
         multiplier, shift = self.epilogue.multiplier, self._bias_and_shift[1]
@@ -94,8 +96,11 @@ class Rescaling:
         bits = np.minimum(shift - 1, _QUARTER_BITS)
         bits = np.where(np.abs(addend >> bits) < _HALF, bits, _QUARTER_BITS)
         factors = {"low": low, "more": more // 2, "most": more - more // 2, "high": high}
-        factors |= {"count": addend >> bits, "step": 1 << bits, "rest": addend % (1 << bits)}
-        optional = ("more", "most", "rest")
+        if self.spares_flash and np.abs(addend).max() < _HALF:
+            factors["less"] = -addend
+        else:
+            factors |= {"count": addend >> bits, "step": 1 << bits, "less": -(addend % (1 << bits))}
+        optional = ("more", "most", "less")
         return {key: v for key, v in factors.items() if key not in optional or v.any()}
 
     @property
@@ -226,18 +231,19 @@ class Outputs:
         for name in extra:
             self._product(_HIGH, self._load("q5", name, half))
         self._product(_HIGH, "q2")
-        self._load("q2", "count", half)
+        self._load("q2", "count" if "count" in factors else "less", half)
         self._product(_LOW, "q4")
-        self._load("q5", "step", half)
+        if "count" in factors:
+            self._load("q5", "step", half)
         code.op("srcmb.s16.qacc", _LOW, code.constant(16), 1)
         self._product(_HIGH, "q4")
         self._load("q4", "shift", half)
-        self._product("q2", "q5")
-        if "rest" in factors:
-            self._load("q2", "rest", half)
-            code.op("vcmp.eq.s16", "q5", "q5", "q5")
-            code.op("zero.q", _LOW)
-            code.op("vsub.s16", "q5", _LOW, "q5")
+        if "count" in factors:
+            self._product("q2", "q5")
+            if "less" in factors:
+                self._load("q2", "less", half)
+        if "less" in factors:
+            code.op("vcmp.eq.s16", "q5", "q5", "q5")  # All lanes are -1.
             self._product("q2", "q5")
         # The int8 form sees the low word of each sum as an even lane.
         code.op(f"srcmb.{kind_of(self.rescaling.y)}.q.qacc", result, "q4", 1)
