@@ -8,13 +8,15 @@ from onnx2mcu import InputError, Options
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.ops import Conv, Window
 from onnx2mcu.ir.plan import Halving
-from onnx2mcu.ir.types import FLOAT
+from onnx2mcu.ir.types import FLOAT, INT8
 from onnx2mcu.passes import finish
 from onnx2mcu.schedule import Offers, check_plan, plan_memory
 from onnx2mcu.schedule.memory.checker import UnsafePlan
 from onnx2mcu.targets import TARGETS, Placement
 from support.c import assert_same, compile_graph, reference, run_folder
+from support.emulators import assert_same_on_emulator
 from support.planning import add, conv, moved, residual_network
+from support.random_graphs import integer_network, random_inputs
 
 THREADS = """#include <pthread.h>
 #include "net.h"
@@ -74,6 +76,20 @@ def test_two_threads_give_the_same_result_with_no_race(make, optimize, cut, tmp_
         folder = compile_graph(graph, tmp_path / "o", target="esp32s3", cores=2, optimize=optimize)
     assert any(f"{cut} on two cores" in layer["kernel"] for layer in folder.manifest["layers"])
     assert_same(run_on_threads(folder, samples), reference(graph, samples))
+
+
+@pytest.mark.parametrize(("target", "seed"), [("esp32s3", 3), ("esp32p4", 3)])
+def test_halves_of_the_chips_own_kernels_give_the_same_bits(target, seed, tmp_path):
+    graph = finish(integer_network(seed, INT8))
+    samples = random_inputs(graph, seed, 1)
+    with (
+        patch("onnx2mcu.schedule.halves.HAND_OVER", 0),
+        patch("onnx2mcu.schedule.offers.HAND_OVER", 0),
+    ):
+        folder = compile_graph(graph, tmp_path / "o", samples, target=target, cores=2)
+    assert any("two cores" in layer["kernel"] for layer in folder.manifest["layers"])
+    assert_same(run_on_threads(folder, samples), reference(graph, samples))
+    assert_same_on_emulator(folder)
 
 
 @pytest.mark.parametrize(
