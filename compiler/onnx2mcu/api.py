@@ -37,7 +37,7 @@ def _serial_port(port: SerialPort | str) -> SerialPort:
 def compile(
     model: StrPath, output: StrPath, options: Options | None = None, progress: Progress = silent
 ) -> Manifest:
-    """Writes the C for an ONNX file into the folder `output`, and returns its manifest.
+    """Writes the C for a model file into the folder `output`, and returns its manifest.
 
     The returned notices also say what differs from the folder's last compile, and what became of
     edited files.
@@ -56,7 +56,7 @@ def inspect(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_values: Mapping[str, float] | None = None,
 ) -> Inspection:
-    """What an ONNX file holds, with everything in it that cannot be compiled."""
+    """What a model file holds, with everything in it that cannot be compiled."""
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
     return frontend.inspect(Path(model), shapes, input_values)
 

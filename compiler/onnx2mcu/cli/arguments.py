@@ -18,7 +18,9 @@ _IMAGES, _BOARD = "Folders of images", "On a board"
 _RECORDINGS = "WAV files and CSV logs"
 _CAMERAS = "Cameras"
 
-ModelFile = Annotated[Path, Argument(metavar="MODEL.onnx", help="The model, as it was exported.")]
+ModelFile = Annotated[
+    Path, Argument(metavar="MODEL", help="An .onnx or .tflite file, as it was exported.")
+]
 OutputFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `compile` wrote.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 InputShapes = Annotated[
