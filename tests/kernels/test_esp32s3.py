@@ -16,6 +16,8 @@ from onnx2mcu.backend.isa.esp32s3.lane_numbers import lane_numbers
 from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.ops import Conv, Window
 from onnx2mcu.ir.types import INT8, INT16, INT64
+from onnx2mcu.schedule import Offers
+from onnx2mcu.targets import Placement, target_named
 from onnx2mcu.verify import profile
 from support.c import assert_same, compile_graph, reference, run_folder
 from support.emulators import assert_same_on_emulator, need_emulator, run_on_emulator
@@ -153,3 +155,12 @@ def test_declared_instructions_are_near_the_emulators(dtype, tmp_path):
     ratios = [declared[tuple(layer.shape)] / layer.instructions for layer in measured]
     assert len(ratios) == len(layers)
     assert 0.8 < min(ratios) <= max(ratios) < 1.25, np.round(ratios, 2)
+
+
+def test_a_layer_that_repeats_pays_for_its_records_once():
+    """Alone, a shallow dense layer waits longer for vectors of weights than they save."""
+    cases = Cases(0, INT8, INT8, is_usual=True)
+    y = cases.conv(cases.input((1, 1, 1, 2)), Window(), 128, dtype=INT16, shifts=False)
+    offers = Offers(target_named("esp32s3"), Placement())
+    once, often = (each.alone(y.producer)[0][0].kernel for each in (offers, offers.repeated(100)))
+    assert not once.label.startswith("esp32s3/") and often.label.startswith("esp32s3/")

@@ -12,7 +12,7 @@ from onnx2mcu.ir.ops import Elementwise, FusedConv, Reshape
 from onnx2mcu.ir.plan import WORD
 from onnx2mcu.ir.rows import window_of, work_rows
 from onnx2mcu.schedule.halves import HAND_OVER, halved, side_by_side
-from onnx2mcu.targets import Placement, Target, Work, computing, cycles, traffic
+from onnx2mcu.targets import Placement, Target, Work, computing, traffic, waiting
 
 _MOST_CALLS = 256
 """For each layer: a streamed group's calls are a table in flash."""
@@ -80,12 +80,20 @@ class Offers:
         placement: Placement,
         family: Family = families.candidates,
         cores: int = 1,
+        runs: int = 1,
     ) -> None:
         self.target, self.placement, self.family = target, placement, family
-        self.cores = cores
+        self.cores, self.runs = cores, runs
         self._alone: dict[Node, list[Menu]] = {}
         self._fused = cache(lambda *asked: fused_map(*asked).work(target))
         self._streamed: dict[tuple[Node, int], Menu] = {}
+
+    def repeated(self, runs: int) -> "Offers":
+        """For layers that run so many times over while their constants stay in the cache."""
+        return Offers(self.target, self.placement, self.family, self.cores, self.runs * runs)
+
+    def _price(self, work: Work) -> float:
+        return computing(work, self.target) + waiting(work, self.target, self.placement) / self.runs
 
     def alone(self, node: Node) -> list[Menu]:
         """For a layer that is a stage of its own. The fastest menu is the first.
@@ -148,9 +156,12 @@ class Offers:
         offered = self.family(replace(request, op=Elementwise(node.op.expr), inputs=inputs))
         # Vector loops are those that ask for alignment.
         simple = [k for k in offered if k.needs.align > WORD and not k.needs.scratch]
-        price = partial(cycles, chip=self.target, placement=self.placement)
-        best = min(simple, key=lambda kernel: price(kernel.work), default=None)
-        return best if best and price(best.work) < price(self._fused(node.op, node)) else None
+        best = min(simple, key=lambda kernel: self._price(kernel.work), default=None)
+        return (
+            best
+            if best and self._price(best.work) < self._price(self._fused(node.op, node))
+            else None
+        )
 
     def _offer(self, node: Node, kernel: Kernel, step: int) -> Offer:
         images = node.output.shape[0] if window_of(node) else 1
@@ -163,5 +174,4 @@ class Offers:
         if kernel.halves:
             work = side_by_side(work, kernel, work_rows(node), step, self.target)
         crowded = replace(work, evictions=calls - 1)
-        price = partial(cycles, chip=self.target, placement=self.placement)
-        return Offer(kernel, step, work, price(work), crowded, price(crowded))
+        return Offer(kernel, step, work, self._price(work), crowded, self._price(crowded))

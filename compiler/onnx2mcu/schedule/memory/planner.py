@@ -71,14 +71,22 @@ def _best(schedules: Iterable[Schedule], exchange: float) -> Schedule:
     return min(schedules, key=lambda each: _cost(each.size, each.cycles, exchange))
 
 
+def _plan_body(op: Scan, steps: int, offers: Offers) -> Schedule:
+    """A body whose constants fit the cache waits for flash only in its first step."""
+    carried, cache = [State(i, i) for i in range(op.carried)], offers.target.cache
+    body = _Planner(op.body, carried, offers.repeated(max(steps, 1))).layer_by_layer()
+    if cache is None or body.work.flash_bytes <= cache.size:
+        return body
+    return _Planner(op.body, carried, offers.repeated(1)).layer_by_layer()
+
+
 class _Planner:
     def __init__(self, graph: Graph, states: Sequence[State], offers: Offers) -> None:
         self.states, self.offers = states, offers
         self.bodies: dict[Node, Schedule] = {}
         for node in graph.nodes:
             if isinstance(op := node.op, Scan):
-                carried = [State(i, i) for i in range(op.carried)]
-                body = self.bodies[node] = _Planner(op.body, carried, offers).layer_by_layer()
+                body = self.bodies[node] = _plan_body(op, node.inputs[op.carried].shape[0], offers)
                 offers.provide(node, [scan(op, node, body.plan, body.work)])
         given = with_own_outputs(graph, states)
         self.orders = list(dict.fromkeys([given, lowest_peak_order(given)]))
