@@ -37,6 +37,8 @@ class Policy:
     """An output's parts may have a scale each, and values far from zero are centred."""
     headroom: float = 1
     """A factor on the ranges of int16 tensors, for samples that show too little of them."""
+    margin: float = 1
+    """A factor on the ranges of int8 tensors, for goals that one clipped sample would miss."""
     limits: Limits = field(default_factory=dict)
 
 

@@ -118,13 +118,19 @@ class Tails:
         bulk = np.sqrt(self.rate) * short**2
         return np.asarray((reached * tail + bulk).sum(0))
 
-    def best_limits(self, steps: int) -> Array:
-        """The limits at which rounding to `steps` steps and clipping together are least."""
+    def best_limits(self, steps: int, margin: float = 1) -> Array:
+        """The limits at which rounding to `steps` steps and clipping together are least,
+        with their span times `margin`."""
         limits = self.start
         for _ in range(3):
             span = np.maximum(limits.sum(0), self.decay.sum(0)) + 1e-30
             odds = 12 * steps**2 * self.rate * self.decay / span
             limits = np.minimum(self.start + self.decay * np.log(np.maximum(odds, 1)), self.bound)
+        if margin > 1:
+            # Each open side takes its part of the wider span.
+            is_open = limits < self.bound
+            extra = (margin - 1) * limits.sum(0) / np.maximum(is_open.sum(0), 1)
+            limits = np.minimum(limits + extra, self.bound)
         return limits
 
     def roomy_limits(self, is_centred: Array, headroom: float) -> Array:

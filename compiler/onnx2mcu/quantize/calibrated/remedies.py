@@ -25,7 +25,7 @@ _INT16_AIM = 35.0
 """Under this many dB, int16 is worth the remedies that cost little."""
 _STATE_AIM = 50.0
 _SPARE = 3.0
-"""What has to be widened gets this many dB more than the default standard."""
+"""A widened model aims this many dB above the default goal, and half as far above a user's."""
 _HELPS, _CLEARLY_HELPS = 1.0, 6.0
 """The dB that a remedy must gain where one is needed, and where the result is merely poor."""
 _UNSEEN_SLACK = 2.0
@@ -33,6 +33,7 @@ _UNSEEN_SLACK = 2.0
 _SMALL_LOSS = 6.0
 """Up to this many dB, a loss on unseen samples is met with more bits rather than more room."""
 _HEADROOM = 8.0
+_MARGIN = 1.5
 _ROUNDS = 3
 _SEARCH_TRIALS = 4
 _FLOAT_SHARE, _FLOAT_MACS = 0.5, 1 << 20
@@ -163,17 +164,18 @@ class Remedies:
         """The cheapest result that reaches the goal, or else the best that was found."""
         goal = self._goal
         enough = _INT16_AIM if is_default and self._mode == "int16" else goal
-        aim = max(enough, goal + _SPARE * is_default)
+        aim = max(enough, goal + (_SPARE if is_default else _SPARE / 2))
         if self.plain.sqnr < enough and (guess := self._by_estimate(aim)).sqnr >= enough:
             return guess
-        # A state's cells differ widely and their errors add up, so own scales pay even above the goal.
+        # A state's cells differ widely and their errors add up, so own scales nearly always pay.
         is_eager = (
             is_default and self._evidence.sequence and not is_slow(self._evidence.model.graph)
         )
         trial = self._tailored(self.plain, _STATE_AIM if is_eager else enough, self._as_asked)
         if trial.sqnr < enough:
             # What tailoring gains may show only once the other noise is gone.
-            trial = self._cheapest(trial.policy, aim)
+            margin = _MARGIN if goal > RIGHT.sqnr else 1
+            trial = self._cheapest(replace(trial.policy, margin=margin), aim)
             if (tailored := self._tailored(trial, enough, self._widest)) is not trial:
                 trial = self._cheapest(tailored.policy, aim)
         if trial.sqnr >= enough:

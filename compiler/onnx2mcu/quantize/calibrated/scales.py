@@ -189,7 +189,7 @@ class Scales:
         weights = np.concatenate(felt, None)
         tails = Tails.joined([self._tails(x, dtype) for x in group.sources])
         if dtype == INT8:
-            ends = tails.best_limits(255)
+            ends = tails.best_limits(255, known.policy.margin)
         else:
             ends = tails.roomy_limits(known.centred[numbers][places], known.policy.headroom)
         reach = np.full((2, len(numbers)), -np.inf)
