@@ -37,7 +37,7 @@ need-esp-idf:
 	if [ -z "$(PORT)" ]; then missing=1; \
 		echo "PORT is not set. Name the board's port and chip: make flash PORT=/dev/ttyUSB0 TARGET=esp32" >&2; fi; \
 	if ! command -v idf.py >/dev/null; then missing=1; \
-		echo "idf.py is not on PATH. Install ESP-IDF v5.0 or later, and run '. export.sh' from its folder in this shell." >&2; fi; \
+		echo "idf.py is not on PATH. Install ESP-IDF v5.0 or later (v5.1 for the C6, v5.3 for the P4), and run '. export.sh' from its folder in this shell." >&2; fi; \
 	[ -z "$$missing" ]
 
 clean:
