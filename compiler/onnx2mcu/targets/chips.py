@@ -10,7 +10,7 @@ _MIB = KIB * KIB
 
 @dataclass(frozen=True)
 class Core:
-    """Cycles beyond the one that every instruction takes. docs/memory.md gives the sources."""
+    """Cycles beyond the one that every instruction takes. docs/time.md gives the sources."""
 
     load: float
     branch: float
