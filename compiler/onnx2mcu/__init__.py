@@ -1,4 +1,4 @@
-"""Compiles ONNX models to standalone C for microcontrollers."""
+"""Compiles ONNX and .tflite models to standalone C for microcontrollers."""
 
 from onnx2mcu.api import compile, inspect, profile, profile_board, project, verify
 from onnx2mcu.data import ImageOptions, RecordingOptions

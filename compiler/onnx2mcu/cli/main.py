@@ -52,7 +52,7 @@ def _onnx2mcu(
         bool, Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Compile ONNX models to standalone C for microcontrollers."""
+    """Compile ONNX and .tflite models to standalone C for microcontrollers."""
 
 
 @app.command("compile")

@@ -159,7 +159,7 @@ class Manifest(Provenance):
     layers: list[LayerEntry]
     buffers: list[BufferEntry]
     placement: dict[str, str]
-    """arena: internal or psram. weights and code: flash or internal."""
+    """arena: internal or psram. weights: flash, internal or psram. code: flash or internal."""
     notices: list[str]
     files: list[str]
     """What the compiler wrote, and may replace."""
