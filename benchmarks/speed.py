@@ -34,6 +34,10 @@ class Case:
     targets: tuple[str, ...]
 
 
+def can_be_integers(folder: Path) -> bool:
+    return (folder / "calib.npz").exists() or folders.is_quantized(folders.graph_of(folder))
+
+
 def measure(case: Case, graph: onnx.GraphProto, target: str) -> Profile:
     samples = case.folder / "calib.npz"
     quantize = None if case.numbers == "float" or folders.is_quantized(graph) else case.numbers
@@ -94,10 +98,11 @@ def main() -> int:
     cases = [
         Case(folder, arguments.numbers, optimize, targets)
         for folder in arguments.folders
+        if arguments.numbers == "float" or can_be_integers(folder)
         for optimize in arguments.optimize or PLANS
     ]
     header = ["Model", "Numbers", "Optimize", *targets, "RAM", "Flash"]
-    widths = [max(5, *(len(case.folder.name) for case in cases))] + [9] * (len(header) - 1)
+    widths = [max(len(folder.name) for folder in arguments.folders)] + [9] * (len(header) - 1)
 
     def show(cells: list[str]) -> None:
         padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=False))

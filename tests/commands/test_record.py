@@ -13,9 +13,9 @@ import pytest
 from PIL import Image
 
 import onnx2mcu
-from onnx2mcu import ImageOptions, InputError, Options
+from onnx2mcu import ImageOptions, InputError, Options, frontend
 from onnx2mcu.record import provenance, recorded_group
-from support.models import command, contents
+from support.models import command, contents, small_cnn
 from support.onnx_graphs import OnnxGraph
 
 CLASSES = ["cat", "dog", "fox"]
@@ -79,14 +79,15 @@ def test_the_record(pets):
     assert list(record["ranges"].values()) == [[0.392, 0.812]]  # 100 and 207 of 255.
 
 
-def test_an_option_that_is_added_later_is_recorded():
+def test_an_option_that_is_added_later_is_recorded(tmp_path):
     @dataclass(frozen=True)
     class Later(Options):
-        cores: int = 2
+        lanes: int = 2
         script: Path = Path("/home/someone/link.ld")
 
-    options = provenance(None, "", Later(), None)["record"]["options"]
-    assert (options["cores"], options["script"]) == (2, "link.ld")
+    model = frontend.load(small_cnn(tmp_path), {}).model
+    options = provenance(model, "", Later(), None)["record"]["options"]
+    assert (options["lanes"], options["script"]) == (2, "link.ld")
 
 
 def test_the_folder_does_not_depend_on_where_its_sources_lie(tmp_path):

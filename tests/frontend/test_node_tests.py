@@ -84,6 +84,20 @@ def load(front, original, inputs):
     return frontend.load(front.write(proto), {}).model, inputs[:first]
 
 
+def in_fixed_room(model, outputs):
+    """Rows whose number depends on the data are followed by zeros, and counted by more outputs."""
+    padded, counts = [], []
+    for port, y in zip(model.outputs, outputs, strict=False):
+        spare = (
+            [(0, room - size) for room, size in zip(port.shape, y.shape, strict=True)]
+            if port.rows
+            else None
+        )
+        padded.append(np.pad(y, spare) if spare else y)
+        counts += [np.int32([len(y)])] if spare else []
+    return padded + counts
+
+
 @pytest.mark.parametrize("op", NAMES + WITH_BODIES)
 def test_reference_passes(front, op):
     if not cases()[op]:
@@ -91,7 +105,7 @@ def test_reference_passes(front, op):
     for name, proto, inputs, expected in cases()[op]:
         print(name)
         model, sample = load(front, proto, inputs)
-        front.assert_close(next(run_model(model, [sample])), expected, 2e-4)
+        front.assert_close(next(run_model(model, [sample])), in_fixed_room(model, expected), 2e-4)
 
 
 def side_by_side(graphs):
@@ -112,6 +126,7 @@ def test_c_passes_a_small_case_of_each_operator(front, part):
             model, given = load(front, proto, inputs)
             graphs.append(passes.finish(passes.prepare(model.graph)))
             sample += stored_inputs(model, given)
+            outputs = in_fixed_room(model, outputs)
             expected += [y.astype(np.float32) if y.dtype.kind == "f" else y for y in outputs]
     (got,) = run_in_c(side_by_side(graphs), [sample])
     front.assert_close(got, expected, 2e-4)

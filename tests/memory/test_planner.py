@@ -90,7 +90,8 @@ def test_random_plans_are_safe_and_streaming_never_costs_ram(seed):
     assert small.size <= fast.size
     limit = (small.size + fast.size) // 2
     assert planned(graph, *kernels, limit=limit).size <= limit
-    assert fast.size - max(extent.offset + extent.size for extent in fast.extents) < 8
+    with pytest.raises(UnsafePlan):  # Nothing is spare, though a kernel may read ahead.
+        check_plan(replace(fast, size=fast.size - 8))
 
 
 def test_the_checker_catches_an_overlap_that_is_one_word_too_close():

@@ -43,7 +43,9 @@ def test_the_generators_reach_every_operator():
     graphs = [*map(float_graph, range(200)), passes.finish(integer_network(0))]
     graphs += [passes.finish(integer_network(seed)) for seed in range(1, 10)]
     seen = {type(node.op).__name__ for graph in graphs for node in graph.nodes}
-    assert seen == set(ops.__all__) - {"Conversion", "Rearrangement", "Window"}
+    # These come from one kind of model each, and have seeded tests of their own.
+    special = {"Forest", "Recall", "Spectrum", "Suppress"}
+    assert seen == set(ops.__all__) - {"Conversion", "Rearrangement", "Window"} - special
 
 
 def test_integer_networks_have_outputs_that_vary():

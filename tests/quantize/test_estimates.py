@@ -42,10 +42,10 @@ def test_sensitivity_predicts_the_effect_of_noise_at_the_input(make):
     model, size = make(), 1e-3
     graph, (x,) = model.graph, model.graph.inputs
     (clean,), (noise,) = stacked(normal(model, 256)), stacked(normal(model, 256, 1, size))
-    sensitivity = Sensitivity({x: np.zeros((1,) * x.rank)})
-    sensitivity.observe(graph, [clean], {graph.outputs[-1]: 1.0}, seed=0)
+    sensitivity = Sensitivity()
+    sensitivity.observe(graph, [clean], {graph.outputs[-1]: np.ones(())}, seed=0)
     change = run_stacks(graph, [clean + noise])[-1] - run_stacks(graph, [clean])[-1]
-    predicted = sensitivity.tensors[x].item() * size**2
+    predicted = sensitivity.by_cell(x, (1,) * x.rank).item() * size**2
     assert predicted == pytest.approx(np.square(change).sum(), rel=0.3)
 
 

@@ -16,8 +16,8 @@ from onnx2mcu.verify.machine import Host
 from support.onnx_graphs import OnnxGraph
 
 
-def take_c(folder, other, pattern="*.[ch]"):
-    for file in other.path.glob(pattern):
+def take_c(folder, other):
+    for file in other.path.glob("*.[ch]"):
         shutil.copy(file, folder.path)
 
 
@@ -36,7 +36,7 @@ def test_a_moved_folder_verifies_without_data(chain, tmp_path):
 @pytest.mark.parametrize("stored", [False, True])
 def test_the_first_wrong_layer_is_named(stored, chain):
     folder = chain(stored=stored)
-    take_c(folder, chain(0.5, stored), "*.c")
+    take_c(folder, chain(0.5, stored))
     result = verify(folder)
     assert not result.passed and not result.bit_exact
     assert result.difference.layer_name == "second" and "'second'" in result.difference.message
@@ -48,7 +48,7 @@ def test_one_integer_step_does_not_hide_behind_floats(chain):
 
     folder = chain(stored=True, tail=drowned)
     assert verify(folder).passed
-    take_c(folder, chain(0.02, stored=True, tail=drowned), "*.c")
+    take_c(folder, chain(0.02, stored=True, tail=drowned))
     assert verify(folder).difference.layer_name == "second"
 
 

@@ -195,7 +195,9 @@ class Scales:
         reach = np.full((2, len(numbers)), -np.inf)
         for side in (0, 1):
             np.maximum.at(reach[side], places, ends[side])
-        weights = weights + max(weights.max() * 1e-12, 1e-60)
+        # No cell counts for nothing, whatever its units.
+        sizes = np.square(np.maximum(np.abs(ends).max(0), 1))
+        weights = weights + max(weights.max() * 1e-12, 1e-60) * sizes.min() / sizes
         is_raw = self._raw.issuperset(group.sources)
         return _Demand(dtype, tails, weights, places, numbers, reach, is_raw)
 
