@@ -102,3 +102,13 @@ def test_folders_of_format_1_still_open(tmp_path, name):
         f"components/onnx2mcu_{name}/{name}.c"
         in onnx2mcu.project(tmp_path / name, tmp_path / "app").files
     )
+
+
+@pytest.mark.parametrize("name", ["boxes", "forest", "frame", "sound", "variables"])
+def test_folders_of_format_2_still_open(tmp_path, name):
+    """They hold what format 1 had no tags for. Never regenerate the archive."""
+    shutil.unpack_archive(Path(__file__).with_name("format2.zip"), tmp_path)
+    result = onnx2mcu.verify(tmp_path / name)
+    assert result.passed and result.samples > 0, result.difference
+    files = onnx2mcu.project(tmp_path / name, tmp_path / "app").files
+    assert f"components/onnx2mcu_{name}/{name}.c" in files
