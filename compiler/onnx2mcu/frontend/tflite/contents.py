@@ -77,7 +77,7 @@ class Subgraph:
 class Damaged(InputError):
     def __init__(self, cause: str) -> None:
         super().__init__(
-            f"the file starts like TensorFlow Lite, but is truncated or damaged ({cause}). "
+            f"the file starts like TensorFlow Lite (.tflite), but is truncated or damaged ({cause}). "
             "Convert or download it again"
         )
 
