@@ -77,8 +77,8 @@ class Subgraph:
 class Damaged(InputError):
     def __init__(self, cause: str) -> None:
         super().__init__(
-            f"the file starts like TensorFlow Lite (.tflite), but is truncated or damaged ({cause}). "
-            "Convert or download it again"
+            f"the file starts like TensorFlow Lite (.tflite), but is truncated or damaged "
+            f"({cause}). Convert or download it again"
         )
 
 
