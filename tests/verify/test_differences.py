@@ -16,8 +16,8 @@ from onnx2mcu.verify.machine import Host
 from support.onnx_graphs import OnnxGraph
 
 
-def take_c(folder, other):
-    for file in other.path.glob("*.[ch]"):
+def take_c(folder, other, pattern="*.[ch]"):
+    for file in other.path.glob(pattern):
         shutil.copy(file, folder.path)
 
 
