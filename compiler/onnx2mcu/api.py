@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+from threadpoolctl import threadpool_limits
+
 from onnx2mcu import frontend
 from onnx2mcu.data import Dataset, ImageOptions, RecordingOptions, load_samples
 from onnx2mcu.data.frames import load_frames
@@ -45,7 +47,9 @@ def compile(
     options, folder = options or Options(), Path(output)
     name = default_name(Path(model)) if options.name is None else checked_name(options.name)
     check_destination(folder, name)
-    result = compile_model(Path(model), name, options, progress)
+    # The matrices are small, so more threads mostly spin, and slow the one that works.
+    with threadpool_limits(1, "blas"):
+        result = compile_model(Path(model), name, options, progress)
     changes = change_notices(last_options(folder / f"{name}.json"), result.manifest["record"])
     result.manifest["notices"] += changes + write_folder(folder, name, result.files)
     return result.manifest

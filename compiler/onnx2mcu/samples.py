@@ -1,37 +1,19 @@
 """The samples that a compile works from."""
 
 import tempfile
-from collections.abc import Callable, Sequence
-from typing import overload
+from collections.abc import Sequence
 
 import numpy as np
 
 from onnx2mcu import passes
 from onnx2mcu.data import Dataset
-from onnx2mcu.ir.model import Model, Samples
+from onnx2mcu.ir.model import LazySamples, Model, Samples
 from onnx2mcu.ir.types import Array
 from onnx2mcu.progress import Progress, silent
 from onnx2mcu.quantize import StackRunner, is_growing, node_runs
 
 _MOST_NODE_RUNS = 60_000
 """About a second."""
-
-
-class _Lazy(Sequence[Sequence[Array]]):
-    def __init__(self, sample_at: Callable[[int], Sequence[Array]], numbers: range) -> None:
-        self.sample_at, self.numbers = sample_at, numbers
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    @overload
-    def __getitem__(self, index: int) -> Sequence[Array]: ...
-    @overload
-    def __getitem__(self, index: slice) -> Samples: ...
-    def __getitem__(self, index: int | slice) -> Sequence[Array] | Samples:
-        if isinstance(index, slice):
-            return _Lazy(self.sample_at, self.numbers[index])
-        return self.sample_at(self.numbers[index])
 
 
 def _with_states(model: Model, public: Samples, progress: Progress) -> Samples:
@@ -66,7 +48,7 @@ def _with_states(model: Model, public: Samples, progress: Progress) -> Samples:
         if done == length < most and any(is_growing(held[:done]) for held in states.values()):
             length = min(2 * length, most)
     progress("Running the sequence", length, length)
-    return _Lazy(sample_at, range(length))
+    return LazySamples(sample_at, range(length))
 
 
 def public_samples(model: Model, dataset: Dataset) -> Samples:
@@ -76,7 +58,7 @@ def public_samples(model: Model, dataset: Dataset) -> Samples:
         sample = dataset.samples[index]
         return [sample[position] for position in found]
 
-    return _Lazy(sample_at, range(len(dataset.samples)))
+    return LazySamples(sample_at, range(len(dataset.samples)))
 
 
 def samples_for_all_ports(model: Model, dataset: Dataset, progress: Progress = silent) -> Samples:

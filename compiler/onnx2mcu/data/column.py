@@ -5,12 +5,11 @@ import math
 import tempfile
 import weakref
 from collections.abc import Sequence
-from typing import overload
 
 import numpy as np
 
 from onnx2mcu.errors import InputError, require
-from onnx2mcu.ir.model import Port
+from onnx2mcu.ir.model import LazySamples, Port, Samples
 from onnx2mcu.ir.types import Array, limits
 from onnx2mcu.text import printable
 
@@ -82,23 +81,5 @@ def _cast(rows: Array, column: Column, where: str) -> Array:
     return cast
 
 
-class ColumnSamples(Sequence[Sequence[Array]]):
-    """Reads a sample when it is asked for. A slice is as lazy as the whole."""
-
-    def __init__(self, columns: Sequence[Column], rows: range) -> None:
-        self._columns, self._rows = columns, rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    @overload
-    def __getitem__(self, index: int) -> Sequence[Array]: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> "ColumnSamples": ...
-
-    def __getitem__(self, index: int | slice) -> "Sequence[Array] | ColumnSamples":
-        if isinstance(index, slice):
-            return ColumnSamples(self._columns, self._rows[index])
-        row = self._rows[index]
-        return [column.read(row) for column in self._columns]
+def samples_of(columns: Sequence[Column], count: int) -> Samples:
+    return LazySamples(lambda row: [column.read(row) for column in columns], range(count))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnx2mcu.data import logs
 from onnx2mcu.data.arrays import read_npy, read_npz
-from onnx2mcu.data.column import Column, ColumnSamples, quoted
+from onnx2mcu.data.column import Column, quoted, samples_of
 from onnx2mcu.data.folders import is_sample_file, read_files, read_folder
 from onnx2mcu.data.images import ImageOptions
 from onnx2mcu.data.reading import Found, Wanted
@@ -83,7 +83,7 @@ def load_samples(
         labels = None
     return Dataset(
         tuple(column.port for column in found.columns),
-        ColumnSamples(found.columns, range(count)),
+        samples_of(found.columns, count),
         labels.numbers if labels else None,
         tuple(notices),
         labels.classes if labels else (),

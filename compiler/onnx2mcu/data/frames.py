@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from onnx2mcu.data.column import Column, ColumnSamples, quoted
+from onnx2mcu.data.column import Column, quoted, samples_of
 from onnx2mcu.data.dataset import Dataset
 from onnx2mcu.data.images import MODES, ImageOptions, as_frame, layout_of, resized
 from onnx2mcu.data.pixels import PIXEL_BYTES, unpacked
@@ -115,7 +115,7 @@ def _converted(dataset: Dataset, at: int, port: Port, change: Callable[[Array], 
     for sample in dataset.samples:
         for position, (column, value) in enumerate(zip(columns, sample, strict=True)):
             column.append((change(value) if position == at else value)[None], "a sample")
-    samples = ColumnSamples(columns, range(len(dataset.samples)))
+    samples = samples_of(columns, len(dataset.samples))
     ranges = tuple((column.least, column.most) for column in columns)
     return replace(dataset, ports=ports, samples=samples, ranges=ranges)
 

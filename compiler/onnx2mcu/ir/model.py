@@ -1,7 +1,8 @@
 """A graph together with how the outside sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import overload
 
 import numpy as np
 
@@ -11,6 +12,25 @@ from onnx2mcu.ir.types import Array, DType, Quant, Shape
 
 Samples = Sequence[Sequence[Array]]
 """For each sample, one array for each port, in its shape and type. It may load them lazily."""
+
+
+class LazySamples(Sequence[Sequence[Array]]):
+    """Makes a sample when it is asked for. A slice is as lazy as the whole."""
+
+    def __init__(self, sample_at: Callable[[int], Sequence[Array]], numbers: range) -> None:
+        self._sample_at, self._numbers = sample_at, numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    @overload
+    def __getitem__(self, index: int) -> Sequence[Array]: ...
+    @overload
+    def __getitem__(self, index: slice) -> Samples: ...
+    def __getitem__(self, index: int | slice) -> Sequence[Array] | Samples:
+        if isinstance(index, slice):
+            return LazySamples(self._sample_at, self._numbers[index])
+        return self._sample_at(self._numbers[index])
 
 
 @stored_as("Frame", "pixels width height resize channel_order levels source")

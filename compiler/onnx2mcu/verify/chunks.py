@@ -1,18 +1,16 @@
 """Whole windows as the calls that a stream takes them in."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
-from typing import overload
 
 import numpy as np
 
-from onnx2mcu.ir.model import Model, Samples, Stream
+from onnx2mcu.ir.model import LazySamples, Model, Samples, Stream
 from onnx2mcu.ir.types import Array
 from onnx2mcu.verify.runner import Difference
 
 
-class Chunks(Sequence[Sequence[Array]]):
+class Chunks(LazySamples):
     """The samples end to end. After the last call of each, the window is just that sample.
 
     Where the step does not divide a window, its first value is repeated before it.
@@ -22,21 +20,10 @@ class Chunks(Sequence[Sequence[Array]]):
         self._samples = samples
         self._streams = {model.public_inputs.index(stream.input): stream for stream in streams}
         self.per_sample = max((stream.calls_per_window for stream in streams), default=1)
-        self._calls = range(len(samples) * self.per_sample)
+        super().__init__(self._chunk, range(len(samples) * self.per_sample))
 
-    def __len__(self) -> int:
-        return len(self._calls)
-
-    @overload
-    def __getitem__(self, index: int) -> Sequence[Array]: ...
-    @overload
-    def __getitem__(self, index: slice) -> Samples: ...
-    def __getitem__(self, index: int | slice) -> Sequence[Array] | Samples:
-        if isinstance(index, slice):
-            part = copy(self)
-            part._calls = self._calls[index]
-            return part
-        sample, call = divmod(self._calls[index], self.per_sample)
+    def _chunk(self, number: int) -> Sequence[Array]:
+        sample, call = divmod(number, self.per_sample)
         values = list(self._samples[sample])
         for position, stream in self._streams.items():
             first = stream.length - (self.per_sample - call) * stream.step
