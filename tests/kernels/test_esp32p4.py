@@ -65,6 +65,22 @@ def test_int16_inputs_byte_by_byte(tmp_path):
     check(folder)
 
 
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_a_lone_pixel_with_and_without_its_low_bytes_staged(is_staged, tmp_path):
+    cases = Cases(2, INT16, INT8, is_usual=True)
+    layers = [(3, 1), (16, 1), (17, 1), (160, 1), (301, 1), (38, 2)]
+    outputs = [
+        cases.conv(cases.input((1, 1, 1, depth)), Window(), 42, groups, (INT8, INT16)[i % 2])
+        for i, (depth, groups) in enumerate(layers)
+    ]
+
+    def choose(kernels):
+        by_bytes = [kernel for kernel in kernels if kernel.name.endswith("by_bytes")]
+        return next(kernel for kernel in by_bytes if bool(kernel.needs.scratch) == is_staged)
+
+    check(compiled(cases, outputs, tmp_path, choose))
+
+
 def test_multipliers_of_every_size(tmp_path):
     """Ratios that need a gain, the greatest multiplier, long shifts, and a constant channel."""
     cases, outputs = Cases(0, INT8), []

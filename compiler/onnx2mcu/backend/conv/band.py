@@ -5,7 +5,7 @@ A family writes two routines, whose C twins come from conv/band_twin.j2 and conv
     void compute(RECORDS..., const T *in, U *out, int count)   all of a block, for `count` rows
     void copy(T *to, const X *from)                            a row of a band: padding, for NULL
 
-Where the Grid has `pending` sums, `compute` gets their place as a last argument.
+Where the Grid has `pending` bytes, `compute` gets their place as a last argument.
 """
 
 import math

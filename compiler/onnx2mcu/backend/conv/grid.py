@@ -44,7 +44,7 @@ class Grid:
     by_taps: bool = False
     """Each output row has its own kernel rows in the band, so rows that none reads are left out."""
     pending: int = 0
-    """Bytes of scratch for each pixel, in which the routine keeps sums that are not finished."""
+    """Bytes of scratch for each pixel, for the routine's own use, such as unfinished sums."""
 
     @property
     def pixel_bytes(self) -> int:
@@ -182,7 +182,7 @@ class Grid:
         return pitch * job.y.dtype.itemsize
 
     def scratch(self, rows: int) -> int:
-        """The band, and after it the outputs that spill or the pending sums."""
+        """The band, and after it the outputs that spill or what is pending."""
         assert not (self.spills and self.pending)
         each = self.out_step if self.spills else self.pending
         return self.band_bytes(rows) + rows * self.job.across.outputs * each

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from onnx2mcu.backend.conv.band import band_micros
 from onnx2mcu.backend.conv.grid import Grid, grids
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.micro import Micro
-from onnx2mcu.backend.conv.packer import Field, Packing
+from onnx2mcu.backend.conv.packer import Field, Packing, round_up
 from onnx2mcu.backend.isa.esp32p4.copying import band_row
 from onnx2mcu.backend.isa.esp32p4.pie import HEADERS, VECTOR, Pie
 from onnx2mcu.backend.isa.esp32p4.products import MOST_IN_LINE, Products, Taps, is_in_line
@@ -46,6 +46,8 @@ class _Routine(Pie):
         )
         self.outputs = Outputs(self, rescaling, packing, self.numbers)
         self.outputs.prepare()
+        if grid.pending and isinstance(self.products, Products):
+            self.products.stage_low_bytes()
         self._blocks()
         self.finish()
 
@@ -145,7 +147,7 @@ def _grid_micros(grid: Grid, rescaling: Rescaling) -> Iterator[Micro]:
         code,
         band_row(grid) if grid.is_band else None,
         HEADERS,
-        overread=VECTOR,
+        overread=2 * VECTOR if grid.pending else VECTOR,
     )
 
 
@@ -168,5 +170,8 @@ def micros(job: Job) -> Iterator[Micro]:
         found = list(grids(job, job.x.dtype if rescaling.by_bytes else values, rescaling.lanes))
         for grid in found:
             if (grid.pitch, grid.is_band) == (found[0].pitch, found[0].is_band):
-                own = {field.name: getattr(grid, field.name) for field in fields(grid)}
-                yield from _grid_micros(UnalignedGrid(**own), rescaling)
+                own = UnalignedGrid(**{x.name: getattr(grid, x.name) for x in fields(grid)})
+                yield from _grid_micros(own, rescaling)
+                if rescaling.by_bytes and job.pixels == len(grid.runs) == 1:
+                    low_bytes = round_up(grid.run_values, VECTOR)
+                    yield from _grid_micros(replace(own, pending=low_bytes), rescaling)

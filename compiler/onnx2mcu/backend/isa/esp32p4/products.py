@@ -35,6 +35,8 @@ class Products:
         self.goes_round = False
         """The last products load the first weights again, for the next pixel."""
         self._done = self._byte = 0
+        self._size = grid.dtype.itemsize
+        self._lows = code.take("low bytes") if grid.pending else ""
         self._ends = [] if is_in_line(grid) else [code.scalar("an end") for _ in range(3)]
 
     @property
@@ -62,6 +64,21 @@ class Products:
         if is_in_line(self.grid):
             self.code.load(_INPUTS[0], self.x, 0)
 
+    def stage_low_bytes(self) -> None:
+        """Once for all blocks, where the Grid has room for them. Each load then brings sixteen."""
+        code = self.code
+        code.splat(_MASK, -128, INT8)
+        with code.turns(
+            self.grid.pending // VECTOR, {self._lows: VECTOR, self.x: 2 * VECTOR}, code.temporary
+        ):
+            code.load("q0", self.x, 0)
+            code.load("q1", self.x, VECTOR)
+            code.op("vunzip.8", "q0", "q1")
+            code.op("xorq", "q0", "q0", _MASK)
+            code.store("q0", self._lows, 0)
+        code.seek(self.x, 0)
+        code.seek(self._lows, 0)
+
     def write_by_bytes(self, bias: str) -> None:
         """A low byte is made signed by taking 128 from it, which the bias makes up for."""
         code, self._byte = self.code, 1
@@ -72,20 +89,25 @@ class Products:
         code.store_sums(code.spill, 0)
         code.splat(_MASK, -256, INT32)
         for offset in range(0, 4 * VECTOR, VECTOR):
-            code.load(
-                "q0", code.spill, offset - 1
-            )  # From a byte earlier, each sum is 256 times it.
+            # From a byte earlier, each sum is 256 times itself.
+            code.load("q0", code.spill, offset - 1)
             code.load("q1", bias, offset)
             code.op("andq", "q0", "q0", _MASK)
             code.op("vadd.s32", "q0", "q0", "q1")
             code.store("q0", code.spill, offset)
+        whole = self.x, self._size
+        self.x, self._size = (self._lows, 1) if self._lows else whole
         self.load_first_input()
         self.load_first_weights()
         code.load_sums(code.spill, 0)
         code.seek(code.spill, 0)
-        code.splat(_MASK, -128, INT8)
+        if not self._lows:
+            code.splat(_MASK, -128, INT8)
         self._byte = 0
         self.write()
+        if self._lows:
+            code.seek(self._lows, 0)
+        self.x, self._size = whole
 
     def write(self) -> None:
         runs, (rows, columns) = self.grid.runs, self.grid.job.conv.window.size
@@ -99,7 +121,7 @@ class Products:
 
     def _nest(self, levels: Sequence[tuple[int, int]]) -> None:
         """Each level is a count of runs, and the bytes between them."""
-        size = self.grid.dtype.itemsize
+        size = self._size
         if math.prod(count for count, _ in levels) * self.run <= MOST_IN_LINE:
             starts = [0]
             for count, step in levels:
@@ -120,11 +142,13 @@ class Products:
 
     def _loop(self, count: int, products: int, step: int, end: str) -> AbstractContextManager[None]:
         self.code.seek(self.x, 0)
+        if not self.widens:
+            self.code.seek(self.w, self.start + VECTOR * (self._done + len(self.registers)))
         weights = products * (VECTOR // 2 if self.widens else VECTOR)
         return self.code.turns(count, {self.w: weights, self.x: step}, end)
 
     def _line(self, starts: Sequence[int], values: int) -> None:
-        size = self.grid.dtype.itemsize
+        size = self._size
         lanes, spacing = VECTOR // size, size // self.factors.itemsize
         vectors = [
             (start + first * size, min(lanes, values - first))
@@ -137,7 +161,7 @@ class Products:
             if number + 1 < len(vectors):
                 self.code.load(_INPUTS[1 - number % 2], self.x, vectors[number + 1][0])
             values_at = _INPUTS[number % 2]
-            if self.by_bytes and not self._byte:
+            if spacing > 1 and not self._byte:
                 self.code.op("xorq", values_at, values_at, _MASK)
             for lane in range(count):
                 self._product(values_at, spacing * lane + self._byte)
