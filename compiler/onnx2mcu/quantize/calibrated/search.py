@@ -1,14 +1,28 @@
 """Finds the cheapest mix of int8 and int16 that reaches a goal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx2mcu.quantize.calibrated.precision import Planner, Precision
+from onnx2mcu.quantize.calibrated.precision import Planner, Precision, Upgrade
 from onnx2mcu.quantize.calibrated.trial import Trial
 
 _CLOSE_ENOUGH = 3.0
 """How many dB above its goal the search may stop."""
+
+
+def _trimmed(
+    trial: Trial, taken: Sequence[Upgrade], goal: float, attempt: Callable[[Precision], Trial]
+) -> Trial:
+    """One large upgrade may pass the goal by so much that smaller ones before it are not needed."""
+    planner, kept = trial.planner, list(taken)
+    room = 10 ** (-goal / 10) - 10 ** (-trial.sqnr / 10)
+    for upgrade in reversed(taken[len(planner.cheap) :]):
+        if upgrade.noise <= room:
+            room -= upgrade.noise
+            kept.remove(upgrade)
+    leaner = attempt(planner.widened(kept))
+    return leaner if leaner.sqnr >= goal else trial
 
 
 def search(
@@ -40,6 +54,9 @@ def search(
             failed = count
         is_settled = number >= trials or 0 <= excess <= _CLOSE_ENOUGH
         if passed == failed + 1 or (best is not None and is_settled):
-            return best or trial
+            break
         if noise_left[count]:
             correction = 10 ** (-trial.sqnr / 10) / noise_left[count]
+    if best is None or trials == 1:
+        return best or trial
+    return _trimmed(best, upgrades[:passed], goal, attempt)
