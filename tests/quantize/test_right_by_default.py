@@ -144,6 +144,24 @@ def test_a_few_samples_are_refused_or_enough(count, seed):
         assert_right(models, rows(draws(100, 8, seed=1)))
 
 
+@pytest.mark.parametrize(("mode", "width", "seed"), [("int8", 3, 10), ("int16", 8, 9)])
+@pytest.mark.parametrize("copies", [1, 40])
+def test_a_few_rows_that_foresee_each_other_by_luck(mode, width, seed, copies):
+    net = Net()
+    net.rng = np.random.default_rng(seed)
+    y = mlp(net, net.floats(1, 1, 1, width))
+    models = quantized(net, [y], rows(draws(6, width, seed=seed + 2)) * copies, mode)
+    assert_right(models, rows(draws(100, width, seed=1)))
+    assert "The 6 different calibration samples" in models[1].notices[-1]
+
+
+def test_a_glitch_behind_copies_is_named_by_its_own_number():
+    net, values = Net(), np.repeat(draws(40, 8), 3, axis=0)
+    values[100, 3] = 65535
+    with pytest.raises(InputError, match="sample 101 has 65535"):
+        quantized(net, [mlp(net, net.floats(1, 1, 1, 8))], rows(values), "int8")
+
+
 def test_a_few_large_images_are_enough_for_int8():
     net = Net()
     y = net.layer(net.layer(net.floats(1, 48, 48, 3), 8, low=0), 3)

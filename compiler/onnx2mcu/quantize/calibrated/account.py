@@ -7,7 +7,7 @@ from onnx2mcu.ir import ops
 from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.model import Model
 from onnx2mcu.ir.types import FLOAT, INT16
-from onnx2mcu.judge import Verdict
+from onnx2mcu.judge import RIGHT, Verdict
 from onnx2mcu.quantize.calibrated.float_choices import noisiest
 from onnx2mcu.quantize.calibrated.groups import Group
 from onnx2mcu.quantize.calibrated.trial import Trial
@@ -15,6 +15,7 @@ from onnx2mcu.quantize.stacks import all_nodes
 from onnx2mcu.text import printable
 
 _MOST_NAMED = 4
+_MORE_SAMPLES = "Give more samples, 100 or so, that cover what the device will see"
 
 
 def listed(names: Iterable[str]) -> str:
@@ -64,7 +65,7 @@ def what_was_widened(plain: Trial, final: Trial, change: tuple[Verdict, Verdict]
     steps = [
         final.policy.is_tailored and "a scale and a zero point for each part",
         names and f"int16 for {listed(names)}",
-        final.policy.headroom > 1 and "more headroom",
+        final.policy.headroom > plain.policy.headroom and "more headroom",
         floats and f"float for {floats}",
     ]
     growth = _weight_bytes(final.model) - _weight_bytes(plain.model)
@@ -89,6 +90,14 @@ def why_exact(plain: Trial) -> list[str]:
     )
 
 
+def why_wary(trial: Trial) -> str:
+    return (
+        f"The {len(trial.planner.known.evidence.samples)} different calibration samples cannot "
+        f"show the range of this model's values, so it is in int16 with more headroom. "
+        f"{_MORE_SAMPLES}."
+    )
+
+
 def _or_accept(verdict: Verdict) -> str:
     return f"accept that with --min-sqnr {math.floor(verdict.sqnr)}"
 
@@ -102,6 +111,12 @@ def why_short(best: Trial, verdict: Verdict, goal: float, has_pins: bool) -> str
             f"{short} The likely cause is that {known.evidence.glitch}. If that is a glitch, "
             f"remove it from the samples. Otherwise leave out --quantize, or {_or_accept(verdict)}."
         )
+    count = len(known.evidence.samples)
+    if known.evidence.is_thin and goal <= RIGHT.sqnr and not has_pins:
+        return (
+            f"{short} The likely cause is that there are only {count} different calibration "
+            f"samples. {_MORE_SAMPLES}, or {_or_accept(verdict)}."
+        )
     blamed = _layers(known.model, noisiest(best))
     where = f" Most is lost at {blamed}." if blamed else ""
     first = "Remove the pins" if has_pins else "Leave out --quantize"
@@ -113,9 +128,9 @@ def why_unseen(best: Trial, verdict: Verdict) -> str:
     if evidence.glitch:
         advice = f"The likely cause is that {evidence.glitch}. If that is a glitch, remove it"
     else:
-        advice = "Give more samples, 100 or so, that cover what the device will see"
+        advice = _MORE_SAMPLES
     return (
-        f"The {len(evidence.samples)} calibration samples do not show the range of this model's "
-        f"values: {verdict.worst}, even with int16 and "
-        f"more headroom. {advice}, or {_or_accept(verdict)}."
+        f"The {len(evidence.samples)} different calibration samples do not show the range of this "
+        f"model's values: {verdict.worst}, even with int16 and more headroom. "
+        f"{advice}, or {_or_accept(verdict)}."
     )

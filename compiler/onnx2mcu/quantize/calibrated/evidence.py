@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 
 import numpy as np
 
-from onnx2mcu.ir.model import Model, Samples
+from onnx2mcu.ir.model import LazySamples, Model, Samples
 from onnx2mcu.ir.types import FLOAT, Array
 from onnx2mcu.progress import Progress
 from onnx2mcu.quantize.calibrated.decisions import Decisions, find_decisions
@@ -18,6 +19,9 @@ from onnx2mcu.quantize.calibrated.workload import batches, stacked, subset_size
 
 _FOLDS = 4
 _ENOUGH_FOR_ONE_FOLD = 32
+_FEW_SAMPLES, _FEW_VALUES = 12, 2048
+_AMPLE = 64
+"""Among more different samples than this, copies do no harm."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,12 @@ class Evidence:
     varies: bool
     """Some sample differs from another."""
 
+    @property
+    def is_thin(self) -> bool:
+        """So few and so small that samples which are left out may fit the ranges by luck."""
+        size = sum(self.model.graph.inputs[index].size for index in self.model.public_inputs)
+        return len(self.samples) < _FEW_SAMPLES and len(self.samples) * size < _FEW_VALUES
+
 
 def _folds(rows: int, count: int) -> list[Array]:
     order = np.random.default_rng(0).permutation(rows)
@@ -44,12 +54,24 @@ def _folds(rows: int, count: int) -> list[Array]:
     return folds[: 1 if count >= _ENOUGH_FOR_ONE_FOLD else None] if rows > 1 else []
 
 
-def gather_evidence(model: Model, samples: Samples, progress: Progress) -> Evidence:
-    graph, count = model.graph, len(samples)
+def _without_copies(samples: Samples) -> Sequence[int]:
+    """A copy shows nothing new, and would make a sample that is left out look foreseen."""
+    firsts: dict[bytes, int] = {}
+    for number, sample in enumerate(samples):
+        firsts.setdefault(sha256(b"".join(x.tobytes() for x in sample)).digest(), number)
+        if len(firsts) > _AMPLE:
+            return range(len(samples))
+    return list(firsts.values())
+
+
+def gather_evidence(model: Model, given_samples: Samples, progress: Progress) -> Evidence:
+    places = range(len(given_samples)) if model.states else _without_copies(given_samples)
+    graph, count = model.graph, len(places)
+    samples = LazySamples(lambda number: given_samples[places[number]], range(count))
     size = subset_size(graph, count)
     # Spread evenly, since samples are often sorted by class.
     numbers = [index * count // size for index in range(size)]
-    outliers = Outliers(model, stacked(model, samples, numbers))
+    outliers = Outliers(model, stacked(model, samples, numbers), places)
     for batch in batches(graph, range(count)):
         progress("Looking at the samples", batch[0], count)
         outliers.observe(stacked(model, samples, batch))

@@ -20,8 +20,9 @@ _GLITCH_SHARE = 0.05
 class Outliers:
     """Its memory is two numbers for each sample."""
 
-    def __init__(self, model: Model, subset: Sequence[Array]) -> None:
-        self._model = model
+    def __init__(self, model: Model, subset: Sequence[Array], places: Sequence[int]) -> None:
+        """`places` has each sample's number in the user's data."""
+        self._model, self._places = model, places
         self.lows, self.highs = ([stack[0].copy() for stack in subset] for _ in range(2))
         self._usual = {index: _usual(subset[index]) for index in model.public_inputs}
         self._distances: list[Array] = []
@@ -39,8 +40,9 @@ class Outliers:
             distances = np.maximum(distances, own.reshape(len(own), -1).max(1, initial=0))
             if own.max(initial=0) > self._farthest[0]:
                 row, *cell = map(int, np.unravel_index(own.argmax(), own.shape))
+                number = self._places[self._count + row] + 1
                 words = (
-                    f"sample {self._count + row + 1} has {float(stack[row, *cell]):.10g} at {cell} "
+                    f"sample {number} has {float(stack[row, *cell]):.10g} at {cell} "
                     f"of input '{printable(self._model.inputs[index].name)}', where "
                     f"{centre[*cell]:.4g} +- {spread[*cell]:.3g} is usual"
                 )

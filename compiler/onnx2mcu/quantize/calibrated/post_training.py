@@ -114,7 +114,9 @@ def quantize(
         raise InputError(account.why_unseen(trial, verdict))
     notices = [*model.notices, *_notices(trial.planner.known, trial.model)]
     notices += account.why_exact(remedies.plain)
+    if remedies.is_wary:
+        notices.append(account.why_wary(trial))
     if trial is not remedies.plain:
         change = remedies.lacking, verdict
-        notices.append(account.what_was_widened(remedies.plain, trial, change, mode))
+        notices.append(account.what_was_widened(remedies.plain, trial, change, remedies.mode))
     return Quantized(replace(trial.model, notices=tuple(notices)), trial.noise, verdict)

@@ -56,16 +56,19 @@ class Remedies:
         goal: float,
         progress: Progress,
     ) -> None:
-        self._evidence, self._mode, self._pins, self._progress = evidence, mode, pins, progress
+        self._evidence, self._pins, self._progress = evidence, pins, progress
+        self.is_wary = evidence.is_thin and goal >= RIGHT.sqnr
+        """Everything starts in int16, with more headroom."""
+        self.mode = "int16" if self.is_wary else mode
         self._goal = goal
         self._planners: list[Planner] = []
         self._trials: dict[tuple[Planner, Precision], Trial] = {}
         floats = {node for node, kind in pins.items() if kind == "float"}
         limits = harmless_limits(evidence)
         needed = {*evidence.decisions.nodes, *choices.around_slow_states(evidence, limits)}
-        self.plain = self._as_asked(
-            Policy(frozenset(floats | (needed - pins.keys())), limits=limits)
-        )
+        floats |= needed - pins.keys()
+        headroom = _HEADROOM if self.is_wary else 1
+        self.plain = self._as_asked(Policy(frozenset(floats), headroom=headroom, limits=limits))
         """The mode's own result, with no remedy."""
         self.lacking = self.plain.verdict
         """The verdict on it that called for the remedies."""
@@ -89,7 +92,7 @@ class Remedies:
 
     def _as_asked(self, policy: Policy) -> Trial:
         planner = self._planner(policy)
-        return self._attempt(planner, planner.widest if self._mode == "int16" else planner.usual)
+        return self._attempt(planner, planner.widest if self.mode == "int16" else planner.usual)
 
     def _widest(self, policy: Policy) -> Trial:
         planner = self._planner(policy)
@@ -97,9 +100,9 @@ class Remedies:
 
     def _cheapest(self, policy: Policy, aim: float) -> Trial:
         planner = self._planner(policy)
-        if self._mode == "int16" or planner.too_coarse(aim):
+        if self.mode == "int16" or planner.too_coarse(aim):
             widest = self._widest(policy)
-            if self._mode == "int16" or widest.sqnr < aim:
+            if self.mode == "int16" or widest.sqnr < aim:
                 return widest
         trials = 1 if is_slow(self._evidence.model.graph) else _SEARCH_TRIALS
         return search(planner, aim, trials, partial(self._attempt, planner))
@@ -163,7 +166,7 @@ class Remedies:
     def reach(self, is_default: bool) -> Trial:
         """The cheapest result that reaches the goal, or else the best that was found."""
         goal = self._goal
-        enough = _INT16_AIM if is_default and self._mode == "int16" else goal
+        enough = _INT16_AIM if is_default and self.mode == "int16" else goal
         aim = max(enough, goal + (_SPARE if is_default else _SPARE / 2))
         if self.plain.sqnr < enough and (guess := self._by_estimate(aim)).sqnr >= enough:
             return guess
