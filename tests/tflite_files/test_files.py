@@ -146,3 +146,26 @@ def test_a_damaged_file_is_refused_or_read_in_bounded_memory(seed, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert refused > 20 and peak < 100e6
+
+
+@pytest.mark.parametrize("numbers", ["int8", "int16"])
+@pytest.mark.parametrize("scale", [3e-5, 0.05])
+def test_an_int32_output_is_the_nearest_step_and_keeps_its_scale(numbers, scale, tmp_path):
+    """LiteRT lacks it for int8, where TFLite Micro has it."""
+    file = File(numbers)
+    y = file.op("QUANTIZE", [file.input(500)], file.raw([500], "int32", scale, -7))
+    model = compiled(file.save(tmp_path, y))
+    (source,), (target,), samples = model.inputs, model.outputs, random_samples(model, 1)
+    steps = source.quant.dequantize(samples[0][0]).astype(float) / scale - 7
+    assert np.abs(next(run_model(model, samples))[0] - steps).max() < 0.52
+    assert (target.quant.scale, target.quant.zero_point) == (np.float32(scale), -7)
+
+
+def test_litert_is_asked_about_tensors_with_no_names(tmp_path):
+    file = File("int8")
+    y = file.op("RELU", [file.input(2, 7)], file.tensor(2, 7))
+    for tensor in file.graph.tensors:
+        tensor.name = ""
+    onnx2mcu.compile(file.save(tmp_path, y), tmp_path / "out")
+    result = onnx2mcu.verify(tmp_path / "out")
+    assert result.passed and result.litert

@@ -121,6 +121,7 @@ def float_ends(f, _):
 
 
 @case("QUANTIZE", ["int8"], ("uint8", 0.02, 128), ("int16", 0.001, 0))
+@case("QUANTIZE", ["int16"], ("int32", 3e-5, 0))
 def other_type(f, name, *kind):
     return f.op(name, [f.input(2, 9)], f.raw([2, 9], *kind))
 

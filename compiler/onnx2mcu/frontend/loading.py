@@ -49,7 +49,7 @@ def load(
         stored = source.for_verify(is_edited=bool(input_values or kept_outputs))
         outcome = lower_model(source.proto, input_shapes, most_boxes)
         if outcome.model is not None:
-            return Loaded(source.with_variables(outcome.model), stored, source.sha256)
+            return Loaded(source.completed(outcome.model), stored, source.sha256)
         problems, way_out = outcome.problems, advice(outcome.sound_outputs)
     if len(problems) == 1:
         raise InputError(f"{name}: {problems[0]}{way_out}")

@@ -12,7 +12,7 @@ from onnx2mcu.errors import InputError
 from onnx2mcu.folder.stored import TFLITE_TENSOR
 from onnx2mcu.frontend.onnx.files import file_contents, parse_model
 from onnx2mcu.ir.model import Model, State
-from onnx2mcu.ir.types import Array
+from onnx2mcu.ir.types import Array, Quant
 from onnx2mcu.text import printable
 
 _TFLITE_MARK = b"TFL3"
@@ -27,6 +27,8 @@ class Source:
     variables: Mapping[tuple[str, str], Array] = field(default_factory=dict)
     """The first value of each state that the file has, by the names of its input and output."""
     problems: Sequence[str] = ()
+    scales: Mapping[str, Quant] = field(default_factory=dict)
+    """Of outputs, by name, where the ONNX graph cannot say it."""
 
     @property
     def sha256(self) -> str:
@@ -40,13 +42,15 @@ class Source:
         addition = onnx.ModelProto(graph=onnx.GraphProto(initializer=[file]))
         return b"".join(part.SerializeToString() for part in (self.proto, addition))  # They merge.
 
-    def with_variables(self, model: Model) -> Model:
+    def completed(self, model: Model) -> Model:
+        """With what the file says beyond its graph."""
         inputs, states = list(model.inputs), []
         takes, gives = ([port.name for port in side] for side in (model.inputs, model.outputs))
         for (taken, given), start in self.variables.items():
             states.append(State(takes.index(taken), gives.index(given)))
             inputs[states[-1].input] = replace(inputs[states[-1].input], start=start)
-        return replace(model, inputs=tuple(inputs), states=tuple(states))
+        outputs = tuple(replace(x, quant=self.scales.get(x.name, x.quant)) for x in model.outputs)
+        return replace(model, inputs=tuple(inputs), outputs=outputs, states=tuple(states))
 
 
 def _translated(data: bytes) -> Source:
@@ -54,7 +58,7 @@ def _translated(data: bytes) -> Source:
 
     result = translate(data)
     variables = {(x.input, x.output): x.start for x in result.variables}
-    return Source(result.proto, data, True, variables, result.problems)
+    return Source(result.proto, data, True, variables, result.problems, result.scales)
 
 
 def read_source(path: Path) -> Source:

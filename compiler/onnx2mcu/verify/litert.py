@@ -14,6 +14,11 @@ from onnx2mcu.verify.oracle import Oracle, OracleUnavailable
 from onnx2mcu.verify.runner import Difference
 
 
+def _ends(details: Sequence[Mapping[str, Any]], side: str) -> list[tuple[str, int]]:
+    """Each tensor's name in the translation, and its number in the file."""
+    return [(x["name"] or f"{side}_{place}", x["index"]) for place, x in enumerate(details)]
+
+
 class _Session:
     """Its reference kernels, called as ONNX Runtime is. It keeps the file's variables itself."""
 
@@ -29,10 +34,11 @@ class _Session:
 
     def run(self, _: None, feeds: Mapping[str, Array]) -> list[Any]:
         runner, model = self._runner, self._model
-        for port in runner.get_input_details():
-            runner.set_tensor(port["index"], feeds[port["name"]])
+        for name, index in _ends(runner.get_input_details(), "input"):
+            runner.set_tensor(index, feeds[name])
         runner.invoke()
-        results = {x["name"]: runner.get_tensor(x["index"]) for x in runner.get_output_details()}
+        ends = _ends(runner.get_output_details(), "output")
+        results = {name: runner.get_tensor(index) for name, index in ends}
         for state in model.own_states:
             results.setdefault(
                 model.outputs[state.output].name, feeds[model.inputs[state.input].name]

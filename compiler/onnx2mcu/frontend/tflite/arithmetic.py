@@ -1,13 +1,15 @@
 """Operators that work on each value, or along some axes."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
+from onnx2mcu.errors import require
 from onnx2mcu.frontend.tflite.step import Step, translates
 from onnx2mcu.frontend.tflite.writer import real_values
-from onnx2mcu.ir.types import FLOAT
+from onnx2mcu.ir.types import FLOAT, INT32, limits
 
 _ALIKE = {
     "ABS": "Abs", "ADD": "Add", "ADD_N": "Sum", "CEIL": "Ceil", "COS": "Cos", "DIV": "Div",
@@ -25,6 +27,7 @@ _REDUCTIONS = {
     "REDUCE_PROD": "ReduceProd", "REDUCE_ALL": "ReduceMin", "REDUCE_ANY": "ReduceMax",
 }  # fmt: skip
 _LEAST_NORM = 1e-6
+_ONE = 1 << 31
 
 
 @translates(*_ALIKE)
@@ -38,8 +41,26 @@ def clamp(step: Step) -> str:
 
 
 @translates("QUANTIZE")
-def quantize(step: Step) -> str:
-    return step.real()
+def quantize(step: Step) -> str | None:
+    source, target = step.input(), step.output
+    if target.dtype != INT32 or not (source.quant and target.quant) or source.dtype.itemsize > 2:
+        return step.real()
+    # QuantizeLinear gives at most 16 bits. Counting from the least value, Div rounds down.
+    writer, least = step.writer, limits(source.dtype)[0]
+    ratio = source.quant.scale.item() / target.quant.scale.item()
+    start = (least - source.quant.zero_point.item()) * ratio + target.quant.zero_point.item() + 0.5
+    require(ratio * 2**16 + abs(start) < 2**31, "its results do not fit 32 bits")
+    x = writer.node("Cast", writer.stored(source), to=TensorProto.INT64)
+    for op, number in (
+        ("Sub", least),
+        ("Mul", round(ratio * _ONE)),
+        ("Add", round(start % 1 * _ONE)),
+        ("Div", _ONE),
+        ("Add", math.floor(start)),
+    ):
+        x = writer.node(op, x, writer.constant(number))
+    writer.put_stored(target, writer.node("Cast", x, to=TensorProto.INT32))
+    return None
 
 
 @translates("DEQUANTIZE")

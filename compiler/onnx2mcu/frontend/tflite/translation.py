@@ -1,7 +1,7 @@
 """Walks a file's operators, and names at once all that cannot be translated."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -13,6 +13,7 @@ from onnx2mcu.frontend.tflite.contents import FileTensor, Operator, Subgraph, re
 from onnx2mcu.frontend.tflite.step import TRANSLATORS, Step
 from onnx2mcu.frontend.tflite.variables import Variables
 from onnx2mcu.frontend.tflite.writer import Variable, Writer, declared
+from onnx2mcu.ir.types import Quant
 from onnx2mcu.text import printable
 
 _OPSET, _IR_VERSION = 21, 10
@@ -31,6 +32,8 @@ class Translation:
     """Where there are problems, it has the inputs and outputs alone."""
     variables: Sequence[Variable]
     problems: list[str]
+    scales: Mapping[str, Quant]
+    """Of the int32 outputs, for which ONNX has no QuantizeLinear."""
 
 
 def _unknown(operator: Operator, count: int) -> str:
@@ -129,4 +132,6 @@ def translate(data: bytes) -> Translation:
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
     )
-    return Translation(proto, variables, walk.problems)
+    ends = zip(graph.outputs, outputs, strict=False)
+    scales = {port.name: x.quant for x, port in ends if x.quant and x.kind == "INT32"}
+    return Translation(proto, variables, walk.problems, scales)

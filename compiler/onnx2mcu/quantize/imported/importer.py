@@ -100,7 +100,7 @@ class _Importer:
                 )
             else:
                 end = self._output(x)
-                quant = end.quant
+                quant = end.quant or port.quant
             ends.append(end)
             outputs.append(replace(port, quant=quant))
         return replace(
