@@ -28,7 +28,7 @@ class Source:
     """The first value of each state that the file has, by the names of its input and output."""
     problems: Sequence[str] = ()
     scales: Mapping[str, Quant] = field(default_factory=dict)
-    """Of outputs, by name, where the ONNX graph cannot say it."""
+    """Of the file's inputs and outputs, by name."""
 
     @property
     def sha256(self) -> str:
@@ -44,13 +44,16 @@ class Source:
 
     def completed(self, model: Model) -> Model:
         """With what the file says beyond its graph."""
-        inputs, states = list(model.inputs), []
+        inputs, outputs = (
+            [replace(port, quant=self.scales.get(port.name, port.quant)) for port in side]
+            for side in (model.inputs, model.outputs)
+        )
+        states = []
         takes, gives = ([port.name for port in side] for side in (model.inputs, model.outputs))
         for (taken, given), start in self.variables.items():
             states.append(State(takes.index(taken), gives.index(given)))
             inputs[states[-1].input] = replace(inputs[states[-1].input], start=start)
-        outputs = tuple(replace(x, quant=self.scales.get(x.name, x.quant)) for x in model.outputs)
-        return replace(model, inputs=tuple(inputs), outputs=outputs, states=tuple(states))
+        return replace(model, inputs=tuple(inputs), outputs=tuple(outputs), states=tuple(states))
 
 
 def _translated(data: bytes) -> Source:

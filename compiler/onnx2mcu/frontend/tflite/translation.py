@@ -33,7 +33,7 @@ class Translation:
     variables: Sequence[Variable]
     problems: list[str]
     scales: Mapping[str, Quant]
-    """Of the int32 outputs, for which ONNX has no QuantizeLinear."""
+    """Of inputs and outputs. Not each has a conversion beside it that says so."""
 
 
 def _unknown(operator: Operator, count: int) -> str:
@@ -109,6 +109,8 @@ def translate(data: bytes) -> Translation:
     writer, variables = walk.writer, list[Variable]()
     inputs = [walk.port(x, f"input_{place}") for place, x in enumerate(graph.inputs)]
     outputs = [walk.port(x, f"output_{place}") for place, x in enumerate(graph.outputs)]
+    ends = zip([*graph.inputs, *graph.outputs], inputs + outputs, strict=True)
+    scales = {port.name: x.quant for x, port in ends if x.quant}
     for tensor, port in zip(graph.inputs, inputs, strict=True):
         writer.put_stored(tensor, port.name)
         if tensor.is_open:
@@ -132,6 +134,4 @@ def translate(data: bytes) -> Translation:
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
     )
-    ends = zip(graph.outputs, outputs, strict=False)
-    scales = {port.name: x.quant for x, port in ends if x.quant and x.kind == "INT32"}
     return Translation(proto, variables, walk.problems, scales)
