@@ -1,6 +1,7 @@
 """scikit-learn's operators give ONNX Runtime's labels and scores."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -171,6 +172,21 @@ def test_support_vector_machines(front, kernel, sizes, probabilities):
     )  # fmt: skip
     value = g.SVMRegressor(x, n_supports=count, coefficients=numbers(count), rho=[0.1], **shared)
     front.matches(g, *outputs, value)
+
+
+def test_a_quantized_svm_keeps_the_probabilities_of_its_surest_rows(front):
+    g = ml_graph()
+    outputs = g.SVMClassifier(
+        g.input(1, 3), outputs=2, domain=ML, kernel_type="LINEAR", kernel_params=[1.0, 0.0, 1.0],
+        classlabels_ints=range(3), vectors_per_class=[1] * 3, support_vectors=np.eye(3).ravel(),
+        coefficients=[1.0, -1, -1, 1, 1, -1], rho=[0.0] * 3, prob_a=[-3.0] * 3, prob_b=[0.0] * 3,
+    )  # fmt: skip
+    model = front.matches(g, *outputs)
+    model = replace(model, graph=passes.prepare(model.graph))
+    calibration, test = np.split(g.rng.uniform(-1, 1, (200, 1, 1, 3)).astype(np.float32), 2)
+    rounded = quantize.quantize(model, calibration, "int8").model
+    got, wanted = ([row[1] for row in run_model(m, test)] for m in (rounded, model))
+    np.testing.assert_allclose(got, wanted, atol=0.03)
 
 
 @pytest.mark.parametrize("keys", [[3, -1, 0, 2], [7, -(2**40), 100, 2, 0], [np.nan, *EDGES[4:]]])

@@ -49,11 +49,15 @@ def _step(body: OnnxBuilder, states: tuple[Tensor, ...], turns: Tensor) -> Graph
     def is_done(before: Expr, starts_round: Expr, gap: Expr) -> Expr:
         return call("or", before, call("and", starts_round, less(gap, _TOLERANCE / classes)))
 
-    def change(stopped: Expr, own: Expr, gap: Expr, curvature: Expr) -> Expr:
-        return where(call("and", own, call("not", stopped)), div(gap, curvature), 0)
+    def of_the_turn(values: Tensor) -> Tensor:
+        return reduce("sum", body, body.map(lambda own, x: where(own, x, 0), turn, values), [1])
+
+    def improved(old: Expr, own: Expr, stopped: Expr, gap: Expr, curvature: Expr) -> Expr:
+        """libsvm adds gap / curvature and normalizes. That quotient has no bound, and this has."""
+        total = add(curvature, gap)
+        new = div(add(mul(old, curvature), where(own, gap, 0)), total)
+        return where(call("or", stopped, call("less_equal", total, 0)), old, new)
 
     done = body.map(is_done, done, body.slice(turn, {1: range(1)}), worst)
-    changes = body.map(change, done, turn, gaps, diagonal)
-    total = reduce("sum", body, changes, [1])
-    p = body.map(lambda old, own, all_: div(add(old, own), add(all_, 1)), p, changes, total)
+    p = body.map(improved, p, turn, done, of_the_turn(gaps), of_the_turn(diagonal))
     return body.graph(p, done, q, diagonal)
