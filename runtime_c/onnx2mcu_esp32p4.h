@@ -5,10 +5,12 @@
 #include "onnx2mcu_records.h"
 
 /* ESP-IDF's -march names the unit in one of two ways, by its release and the chip's revision. */
+#ifndef O2M_ESP32P4
 #if (defined(__riscv_xesppie) || defined(__riscv_xespv)) && !defined(O2M_NO_ASSEMBLY)
 #define O2M_ESP32P4 1
 #else
 #define O2M_ESP32P4 0
+#endif
 #endif
 
 #endif
