@@ -11,11 +11,15 @@ from pathlib import Path
 
 import folders
 import onnx2mcu
+from onnx2mcu.judge import Verdict
 from onnx2mcu.options import Quantize
 from onnx2mcu.verify.accuracy import Accuracy
 
 MODES: tuple[Quantize, ...] = ("int8", "int16")
-HEADER = ("Model", "int8 dB", "int16 dB", "Float top-1", "int8", "int16", "Seconds for int8")
+HEADER = (
+    "Model", "int8 dB", "Weakest", "int16 dB", "Weakest", "Float top-1", "int8", "int16",
+    "CPU seconds for int8",
+)  # fmt: skip
 
 
 def measure(folder: Path, mode: Quantize) -> tuple[Accuracy, float]:
@@ -24,9 +28,9 @@ def measure(folder: Path, mode: Quantize) -> tuple[Accuracy, float]:
     shapes = folders.open_shapes(folders.graph_of(folder), samples)
     options = onnx2mcu.Options("model", quantize=mode, calibration=samples, input_shapes=shapes)
     with tempfile.TemporaryDirectory() as work:
-        start = time.monotonic()
+        start = time.process_time()
         onnx2mcu.compile(folder / "model.onnx", work, options)
-        seconds = time.monotonic() - start
+        seconds = time.process_time() - start
         result = onnx2mcu.verify(work, folder / "test.npz")
     if result.difference:
         raise onnx2mcu.InputError(f"wrong in {mode}: {result.difference.message}")
@@ -35,9 +39,10 @@ def measure(folder: Path, mode: Quantize) -> tuple[Accuracy, float]:
 
 def cells(folder: Path) -> list[str]:
     (narrow, seconds), (wide, _) = (measure(folder, mode) for mode in MODES)
+    figures = [db for x in (narrow, wide) for db in (x.sqnr, Verdict(tuple(x.parts)).sqnr)]
     shares = (narrow.onnxruntime_top1, narrow.top1, wide.top1)
     return [
-        *("" if x.sqnr is None else f"{x.sqnr:.1f}" for x in (narrow, wide)),
+        *("" if figure is None else f"{figure:.1f}" for figure in figures),
         *("" if share is None else f"{share:.1%}" for share in shares),
         f"{seconds:.0f}",
     ]

@@ -10,6 +10,7 @@ import pytest
 from kernels.conv_cases import SAME, Cases
 from kernels.forcing import forced
 from onnx2mcu.backend.conv.driver import conv_kernels
+from onnx2mcu.backend.families import FAMILIES
 from onnx2mcu.backend.isa import riscv, scalar
 from onnx2mcu.backend.isa.riscv.pairs import paired
 from onnx2mcu.backend.isa.scalar.arithmetic import numbers_of
@@ -20,7 +21,7 @@ from onnx2mcu.targets import TARGETS, Placement, cycles
 from onnx2mcu.targets.cost import traffic
 from onnx2mcu.verify.profiling import profile
 from support.c import assert_c_matches, compile_graph, reference, run_in_c
-from support.emulators import need_emulator
+from support.emulators import need_emulator, run_on_emulator
 
 C3 = TARGETS["esp32c3"]
 POISON = np.uint8(0xA5).view(INT8)
@@ -114,3 +115,25 @@ def test_the_c_has_no_idle_arithmetic(target, tmp_path):
         compile_graph(cases.side_by_side(), tmp_path, target=target)
     source = (tmp_path / "net.c").read_text()
     assert not re.findall(r"(?:\* 1|(?<!arena )[+-] 0)\b(?!\.).*|= 0; \w+ < 1;", source)
+
+
+@pytest.mark.parametrize(
+    ("chip", "groups", "channels"),
+    [
+        ("esp32p4", 1, range(16, 27)),
+        ("esp32s3", 1, range(16, 32)),
+        ("esp32p4", 32, range(3, 22)),
+        ("esp32s3", 32, range(3, 22)),
+    ],
+    ids=str,
+)
+def test_a_vector_unit_writes_only_its_range_of_channels(chip, groups, channels, tmp_path):
+    cases = Cases(1, INT8, INT8, is_usual=True)
+    x = cases.input((1, 3, 6, 32))
+    # As an output too, the input shares no bytes with the result.
+    graph, samples = cases.builder.graph(cases.conv(x, SAME, 32, groups), x), cases.samples()[:1]
+    with forced(chip, lambda request: FAMILIES[chip](replace(request, channels=channels))):
+        folder = compile_graph(graph, tmp_path, samples, target=chip)
+    ((got, _),), ((wanted, _),) = run_on_emulator(folder), reference(graph, samples)
+    is_asked = np.isin(range(32), channels)
+    np.testing.assert_array_equal(got, np.where(is_asked, wanted, got[0, 0, 0, 0]))

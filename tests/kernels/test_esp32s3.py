@@ -4,14 +4,12 @@ The emulator fails a run in which an accumulator saturates.
 """
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from kernels.conv_cases import SAME, Cases
 from kernels.forcing import forced
-from onnx2mcu.backend.isa import esp32s3
 from onnx2mcu.backend.isa.esp32s3.lane_numbers import lane_numbers
 from onnx2mcu.ir.fixed_point import Rescale
 from onnx2mcu.ir.ops import Conv, Window
@@ -20,7 +18,7 @@ from onnx2mcu.schedule import Offers
 from onnx2mcu.targets import Placement, target_named
 from onnx2mcu.verify import profile
 from support.c import assert_same, compile_graph, reference, run_folder
-from support.emulators import assert_same_on_emulator, need_emulator, run_on_emulator
+from support.emulators import assert_same_on_emulator, need_emulator
 
 
 def compiled(cases, graph, path, choose=None, **options):
@@ -106,19 +104,6 @@ def test_overlapped_and_streamed(optimize, dtype, tmp_path):
     folder = compiled(cases, graph, tmp_path, lambda offered: offered[0], optimize=optimize)
     assert folder.manifest["arena_bytes"] < 2 * max(node.output.nbytes for node in graph.nodes)
     assert_same_on_emulator(folder)
-
-
-@pytest.mark.parametrize(("groups", "channels"), [(1, range(16, 32)), (32, range(3, 22))], ids=str)
-def test_a_range_of_channels_writes_no_other(groups, channels, tmp_path):
-    cases = Cases(1, INT8, INT8, is_usual=True)
-    x = cases.input((1, 3, 6, 32))
-    # As an output too, the input shares no bytes with the result.
-    graph, samples = cases.builder.graph(cases.conv(x, SAME, 32, groups), x), cases.samples()[:1]
-    with forced("esp32s3", lambda request: esp32s3.candidates(replace(request, channels=channels))):
-        folder = compile_graph(graph, tmp_path, samples, target="esp32s3")
-    ((got, _),), ((wanted, _),) = run_on_emulator(folder), reference(graph, samples)
-    is_asked = np.isin(range(32), channels)
-    np.testing.assert_array_equal(got, np.where(is_asked, wanted, got[0, 0, 0, 0]))
 
 
 def test_one_macro_builds_the_c_twins_on_the_chip(tmp_path):

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from onnx2mcu.cli import results
+from onnx2mcu.ir import expr as ex
 from onnx2mcu.ir import ops
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.fixed_point import Rescale
-from onnx2mcu.ir.types import INT8, INT64
+from onnx2mcu.ir.types import INT8, INT32, INT64, UINT8
 from onnx2mcu.report.estimate import advice
 from onnx2mcu.targets import TARGETS
 from onnx2mcu.verify import profile
@@ -39,6 +40,15 @@ def test_weights_larger_than_the_cache_are_read_once_as_foretold(target, tmp_pat
     assert 16 * 192 <= small < 8000 and large >= 192 * 256
     results.show_profile(measured)
     assert f"{measured.flash_traffic_bytes:,} bytes of constants" in capsys.readouterr().out
+
+
+def test_a_table_that_is_looked_up_twice_is_fetched_once(tmp_path):
+    builder, table = Builder(), np.arange(256, dtype=INT32) ** 2
+    x, y = (builder.input((1, 4), UINT8) for _ in range(2))
+    both = ex.call("add", *(ex.lookup(table, ex.arg(place, UINT8)) for place in range(2)))
+    graph = builder.graph(builder.add(ops.Elementwise(both), x, y))
+    manifest = compile_graph(graph, tmp_path, target="esp32c3").manifest
+    assert manifest["estimate"]["flash_traffic_bytes"] == manifest["weight_bytes"] == table.nbytes
 
 
 def test_without_a_host_compiler_the_profile_keeps_the_estimated_traffic(tmp_path, monkeypatch):

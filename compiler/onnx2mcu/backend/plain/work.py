@@ -64,7 +64,8 @@ def loading(dtype: DType, target: Target) -> Work:
 
 
 def reading(constants: Iterable[Array]) -> Work:
-    return Work(flash_bytes=sum(array.nbytes for array in constants))
+    """Equal ones are stored once, as the table behind both ends of an interpolation is."""
+    return Work(flash_bytes=sum(map(len, {array.tobytes() for array in constants})))
 
 
 def arithmetic(count: float, dtype: DType, target: Target) -> Work:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx2mcu.errors import require
-from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.graph import Tensor
+from onnx2mcu.ir.ops.opaque import Opaque
 from onnx2mcu.ir.tags import stored_as
-from onnx2mcu.ir.traits import AxisMap, Channels, Effect, Kept, Mixed, Relocation, RowWork
+from onnx2mcu.ir.traits import AxisMap, Kept, Mixed
 from onnx2mcu.ir.types import FLOAT, INT32, INT64, Array, Type
 
 _LEAST_STEPS = 1 << 14
@@ -58,7 +59,7 @@ class FixedLeaves(NamedTuple):
 
 @stored_as("Forest", "features limits nan_is_low children roots leaves firsts targets")
 @dataclass(frozen=True, eq=False)
-class Forest(Op):
+class Forest(Opaque):
     """float32 [samples, features] to [samples, targets].
 
     A link is the number of a split, or ~i for leaf i. Splits may share their children.
@@ -142,21 +143,8 @@ class Forest(Op):
         sums = self._by_target(self.fixed.steps[~links.reshape(len(x), -1)])
         return [sums.astype(FLOAT) * FLOAT.type(2.0**self.fixed.exponent)]
 
-    @property
-    def effect(self) -> Effect:
-        return Effect.OTHER
-
     def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
         return [(Kept(0), Mixed())]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return None
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return None
 
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return self.peak

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2mcu.ir.graph import Input, Op, Tensor
+from onnx2mcu.ir.graph import Input
 from onnx2mcu.ir.ops.movement import with_size
 from onnx2mcu.ir.ops.moving import Moving
+from onnx2mcu.ir.ops.opaque import Opaque
 from onnx2mcu.ir.tags import stored_as
-from onnx2mcu.ir.traits import AxisMap, Channels, Mixed, Relocation, RowWork
 from onnx2mcu.ir.types import UINT32, Array, Type
 
 
 @stored_as("Recall", "axis start step count cursor")
 @dataclass(frozen=True)
-class Recall(Moving):
+class Recall(Moving, Opaque):
     """Of (ring, cursors). The ring is [slots, *chunk], and `cursors[cursor]` is its newest slot.
 
     Its chunks, oldest first, are joined along their `axis`. The output is `count` positions of
@@ -42,18 +42,6 @@ class Recall(Moving):
         ring, cursors = inputs
         in_order = np.concatenate(np.roll(ring, -1 - int(cursors[self.cursor]), 0), self.axis)
         return [in_order.take(np.arange(self.start, self._last + 1, self.step), self.axis)]
-
-    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
-        return [(Mixed(),) * x.rank for x in inputs]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return None
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return None
 
     def operands(self, inputs: Sequence[Input]) -> Sequence[Input]:
         return inputs[:1]

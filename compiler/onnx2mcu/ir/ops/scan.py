@@ -6,17 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2mcu.ir.graph import Graph, Op, Tensor
+from onnx2mcu.ir.graph import Graph, Tensor
+from onnx2mcu.ir.ops.opaque import Opaque
 from onnx2mcu.ir.reference import Observer, run_graph
 from onnx2mcu.ir.tags import stored_as
-from onnx2mcu.ir.traits import (
-    AxisMap,
-    Channels,
-    Effect,
-    Mixed,
-    Relocation,
-    RowWork,
-)
 from onnx2mcu.ir.types import (
     Array,
     Type,
@@ -25,7 +18,7 @@ from onnx2mcu.ir.types import (
 
 @stored_as("Scan", "body carried reverse")
 @dataclass(frozen=True, eq=False)
-class Scan(Op):
+class Scan(Opaque):
     """Inputs: `carried` states, then sequences. Outputs: the last states, then sequences.
 
     A sequence has the step as its first axis, and the body sees it without that axis. So LSTM,
@@ -62,22 +55,6 @@ class Scan(Op):
             states = outputs[: self.carried]
             results.append(outputs[self.carried :])
         return states + [np.stack(column) for column in zip(*results[order], strict=True)]
-
-    @property
-    def effect(self) -> Effect:
-        return Effect.OTHER
-
-    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
-        return [(Mixed(),) * x.rank for x in inputs]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return None
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return None
 
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return math.inf

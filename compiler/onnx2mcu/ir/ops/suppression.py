@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx2mcu.errors import require
-from onnx2mcu.ir.graph import Op, Tensor
+from onnx2mcu.ir.graph import Tensor
+from onnx2mcu.ir.ops.opaque import Opaque
 from onnx2mcu.ir.tags import stored_as
-from onnx2mcu.ir.traits import AxisMap, Channels, Effect, Mixed, Relocation, RowWork
 from onnx2mcu.ir.types import FLOAT, INT32, INT64, Array, Type
 
 OVERLAP_BITS = 12
@@ -28,7 +28,7 @@ def areas(box: Array, others: Array) -> tuple[Array, Array]:
 
 @stored_as("Suppress", "rows per_class overlap threshold")
 @dataclass(frozen=True)
-class Suppress(Op):
+class Suppress(Opaque):
     """ONNX's NonMaxSuppression of boxes [images, n, 4] by scores [images, classes, n].
 
     It gives int64 rows of (image, class, box) in that order and then best first, with zeros in the
@@ -89,22 +89,6 @@ class Suppress(Op):
             return np.asarray(shared << OVERLAP_BITS > union * self.whole_overlap)
         with np.errstate(all="ignore"):
             return np.asarray(shared / union > np.float32(self.overlap))
-
-    @property
-    def effect(self) -> Effect:
-        return Effect.OTHER
-
-    def axis_maps(self, *inputs: Tensor) -> list[AxisMap]:
-        return [(Mixed(),) * x.rank for x in inputs]
-
-    def row_work(self, *inputs: Tensor) -> RowWork:
-        return RowWork.WHOLE
-
-    def on_axes(self, moved: Relocation) -> Op | None:
-        return None
-
-    def for_channels(self, chosen: Channels) -> Op | None:
-        return None
 
     def magnitude(self, inputs: Sequence[Tensor], bounds: Sequence[float]) -> float:
         return max(inputs[1].shape) - 1
