@@ -48,6 +48,18 @@ def test_rereading_weights_costs_only_where_they_lie_in_flash():
     assert names(scheduled(chain(8), family, "esp32c3", internal)) == ["rereads"]
 
 
+def test_a_streamed_chain_gives_up_just_enough_speed_for_its_weights_to_fit_the_cache():
+    family = offering(
+        wide=(Work(1e6, flash_bytes=7_000), Needs(scratch=64)),
+        packed=(Work(1.3e6, flash_bytes=2_000), Needs()),
+    )
+    graph = chain(64, 64, 8)
+    limit = scheduled(graph, family, "esp32c3", least_ram=True).size + 4096
+    schedule = scheduled(graph, family, "esp32c3", limit=limit)
+    assert len(schedule.plan.stages) == 1
+    assert sorted(names(schedule)) == ["packed", "wide", "wide"]
+
+
 def test_scratch_is_spent_where_it_buys_speed_and_given_up_under_a_limit():
     family = offering(
         lean=(Work(2e6), Needs()),

@@ -48,6 +48,25 @@ def crowd_each_other(offers: Sequence[Offer], target: Target) -> bool:
     return len(offers) > 1 and target.cache is not None and constants > target.cache.size
 
 
+def uncrowded(menus: Sequence[Menu], target: Target) -> list[Offer] | None:
+    """Where the fastest offers crowd each other, slower ones with fewer constants that don't."""
+    chosen = [menu[0] for menu in menus]
+    if not crowd_each_other(chosen, target) or crowd_each_other(
+        [min(menu, key=lambda offer: offer.work.flash_bytes) for menu in menus], target
+    ):
+        return None
+    while crowd_each_other(chosen, target):
+        swaps = (
+            ((other.cycles - own.cycles) / saved, place, other)
+            for place, (own, menu) in enumerate(zip(chosen, menus, strict=True))
+            for other in menu
+            if (saved := own.work.flash_bytes - other.work.flash_bytes) > 0
+        )
+        _, place, cheapest = min(swaps, key=lambda swap: swap[0])
+        chosen[place] = cheapest
+    return chosen
+
+
 def _menu(offers: Iterable[Offer]) -> Menu:
     menu: list[Offer] = []
     for offer in sorted(offers, key=lambda offer: (offer.cycles, offer.scratch)):

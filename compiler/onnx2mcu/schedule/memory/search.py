@@ -17,7 +17,7 @@ from onnx2mcu.ir.ops import Reshape
 from onnx2mcu.ir.rows import height, row_bytes, window_of, work_rows
 from onnx2mcu.schedule.memory.arrangement import Group, tensor_bytes
 from onnx2mcu.schedule.memory.views import origin_of
-from onnx2mcu.schedule.offers import Menu, Offer, Offers, crowd_each_other
+from onnx2mcu.schedule.offers import Menu, Offer, Offers, crowd_each_other, uncrowded
 
 _LONGEST_RUN = 48
 _ROWS_PER_CALL = (1, 2, 4, 16)
@@ -109,9 +109,12 @@ class Search:
         return runs
 
     def _group(self, run: _Run, limit: float, granted: int = 0) -> Group:
-        """Each layer's fastest kernel whose scratch fits, or adds nothing to what must be."""
+        """The fastest kernels whose scratch fits, or adds nothing to what must be."""
         room = max(limit - run.ram, run.least_scratch, granted)
-        chosen = (next(offer for offer in menu if offer.scratch <= room) for menu in run.menus)
+        menus = [[offer for offer in menu if offer.scratch <= room] for menu in run.menus]
+        chosen = [menu[0] for menu in menus]
+        if leaner := uncrowded(menus, self.offers.target):
+            chosen = min(chosen, leaner, key=self._cycles)
         return Group(self.nodes[run.start : run.stop], tuple(chosen))
 
     def _cycles(self, offers: Sequence[Offer]) -> float:
