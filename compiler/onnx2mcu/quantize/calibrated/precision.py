@@ -28,8 +28,8 @@ _MEASURABLE = 0.002
 """The share of the noise that a wider tensor must remove."""
 _COMPENSATED = 0.4
 """The usual share of the weights' rounding noise that is left after compensation."""
-_SHORT_SUM_NOISE = 1e-7
-"""Under int16, 32-bit sums may cost noise up to 70 dB below the outputs."""
+_SHORT_SUM_NOISE, _SHORT_SUM_SHARE = 1e-7, 0.1
+"""32-bit sums may cost noise up to 70 dB below the outputs, or this share of int16's own."""
 
 
 Precision = frozenset[Group | Node]
@@ -167,7 +167,8 @@ class Planner:
             for node in self._layers
             if node in precision and scales.format(node.inputs[0]).dtype == INT16
         }
-        budget = _SHORT_SUM_NOISE
+        floor = sum(self._least_noise.values()) if noises else 0
+        budget = max(_SHORT_SUM_NOISE, _SHORT_SUM_SHARE * floor)
         for node in sorted(noises, key=lambda node: noises[node] / (node.macs + 1)):
             if noises[node] <= budget:
                 kinds[node], budget = SHORT_SUMS, budget - noises[node]
