@@ -12,17 +12,17 @@ from pathlib import Path
 import folders
 import onnx2mcu
 from onnx2mcu.judge import Verdict
-from onnx2mcu.options import Quantize
+from onnx2mcu.options import QuantizeMode
 from onnx2mcu.verify.accuracy import Accuracy
 
-MODES: tuple[Quantize, ...] = ("int8", "int16")
+MODES: tuple[QuantizeMode, ...] = ("int8", "int16")
 HEADER = (
     "Model", "int8 dB", "Weakest", "int16 dB", "Weakest", "Float top-1", "int8", "int16",
     "CPU seconds for int8",
 )  # fmt: skip
 
 
-def measure(folder: Path, mode: Quantize) -> tuple[Accuracy, float]:
+def measure(folder: Path, mode: QuantizeMode) -> tuple[Accuracy, float]:
     """The accuracy of the C on the test samples, and the seconds that compiling took."""
     samples = folder / "calib.npz"
     shapes = folders.open_shapes(folders.graph_of(folder), samples)

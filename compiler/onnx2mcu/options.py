@@ -11,7 +11,7 @@ from onnx2mcu.errors import require
 from onnx2mcu.ir.model import Model
 from onnx2mcu.targets import TARGETS, Target, target_named
 
-Quantize = Literal["int8", "int16", "auto", "weights-int8", "weights-int16"]
+QuantizeMode = Literal["int8", "int16", "auto", "weights-int8", "weights-int16"]
 Optimize = Literal["speed", "ram"]
 ArenaPlace = Literal["internal", "psram"]
 WeightPlace = Literal["flash", "internal", "psram"]
@@ -24,7 +24,7 @@ class Options:
 
     name: str | None = None
     target: str = "portable"
-    quantize: Quantize | None = None
+    quantize: QuantizeMode | None = None
     calibration: Path | str | None = None
     images: ImageOptions = field(default_factory=ImageOptions)
     min_sqnr: float | None = None
@@ -56,7 +56,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for option, value, kind in (
-            ("--quantize", self.quantize or "int8", Quantize),
+            ("--quantize", self.quantize or "int8", QuantizeMode),
             ("--optimize", self.optimize, Optimize),
             ("--arena", self.arena, ArenaPlace),
             ("--weights", self.weights, WeightPlace),

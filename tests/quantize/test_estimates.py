@@ -9,7 +9,7 @@ from onnx2mcu.ir.types import FLOAT
 from onnx2mcu.passes import prepare
 from onnx2mcu.quantize.calibrated.ranges import Extremes, Tails
 from onnx2mcu.quantize.calibrated.sensitivity import Sensitivity
-from onnx2mcu.quantize.rounding import Room, best_rounding, least_steps, nearest
+from onnx2mcu.quantize.rounding import WeightRoom, best_rounding, least_steps, nearest
 from onnx2mcu.quantize.stacks import run_stacks
 from quantize.quantizing import Net, classifier, normal, recurrent
 from support.random_graphs import float_graph, random_inputs
@@ -61,7 +61,7 @@ def test_few_samples_give_a_range_that_holds_unseen_values():
 def test_compensated_rounding_beats_nearest_on_unseen_correlated_inputs():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(1, 4000, 6)) @ rng.normal(size=(6, 48)) + rng.normal(0, 0.3, (4000, 48))
-    weights, room = rng.normal(size=(1, 8, 48)), Room(127)
+    weights, room = rng.normal(size=(1, 8, 48)), WeightRoom(127)
 
     def error(whole, steps):
         return np.square(rows[0, 2000:] @ (whole * steps[..., None] - weights)[0].T).sum()

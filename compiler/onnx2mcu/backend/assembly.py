@@ -36,17 +36,17 @@ class Remark(NamedTuple):
 
 
 @dataclass
-class Block:
+class Repeated:
     """Lines that run so many times."""
 
     times: float
     per_count: bool = False
-    body: list["Instruction | Remark | Block"] = field(default_factory=list)
+    body: list["Instruction | Remark | Repeated"] = field(default_factory=list)
 
     @property
     def lines(self) -> Iterator[Instruction | Remark]:
         for item in self.body:
-            yield from item.lines if isinstance(item, Block) else (item,)
+            yield from item.lines if isinstance(item, Repeated) else (item,)
 
     @property
     def code_bytes(self) -> int:
@@ -79,7 +79,7 @@ class Assembly:
 
     def __init__(self) -> None:
         self.roles: dict[str, str] = {}
-        self._open = [Block(1)]
+        self._open = [Repeated(1)]
         self._labels = 0
         self._rates: dict[int, tuple[Counts, Counts]] = {}
 
@@ -120,19 +120,19 @@ class Assembly:
         self.directive(f"{label}:")
 
     @contextmanager
-    def repeated(self, times: float = 1, per_count: bool = False) -> Iterator[Block]:
+    def repeated(self, times: float = 1, per_count: bool = False) -> Iterator[Repeated]:
         """Counts what is emitted inside so many times. The caller emits the loop's own branch.
 
         Below 1, the code is sometimes skipped. `per_count` is for the loop over the pixels or rows
         that a call is given: `times` is then for each of them.
         """
-        block = Block(times, per_count)
+        block = Repeated(times, per_count)
         self._open[-1].body.append(block)
         with self.back_in(block):
             yield block
 
     @contextmanager
-    def back_in(self, block: Block) -> Iterator[None]:
+    def back_in(self, block: Repeated) -> Iterator[None]:
         """Adds to the end of a block, as when a loop turns out to need something set up."""
         self._open.append(block)
         yield
@@ -167,12 +167,12 @@ class _Pipeline:
         self.load_delay, self.count, self.now = load_delay, count, 0
         self.ready: dict[str, int] = {}
 
-    def turn(self, block: Block) -> Counts:
+    def turn(self, block: Repeated) -> Counts:
         total = Counts()
         for item in block.body:
             if isinstance(item, Instruction):
                 total = total.plus(self._issue(item))
-            elif isinstance(item, Block):
+            elif isinstance(item, Repeated):
                 times = item.times * (self.count if item.per_count else 1)
                 total = total.plus(self.turn(item), min(times, 1))
                 if times > 1:

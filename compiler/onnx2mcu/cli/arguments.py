@@ -93,7 +93,7 @@ FirstAxis = Annotated[
         rich_help_panel=_RECORDINGS,
     ),
 ]
-Frame = Annotated[
+FrameOption = Annotated[
     str | None,
     Option(
         metavar="PIXELS:WxH",
@@ -113,7 +113,7 @@ MaxBoxes = Annotated[
     int | None,
     Option(metavar="N", help="Keep at most the N best boxes.", rich_help_panel=_CAMERAS),
 ]
-Port = Annotated[
+PortOption = Annotated[
     str | None,
     Option(
         metavar="SERIAL", help="A board that runs this folder's `project`.", rich_help_panel=_BOARD
@@ -125,7 +125,7 @@ Timeout = Annotated[
     Option(metavar="SECONDS", help="The longest wait for an answer.", rich_help_panel=_BOARD),
 ]
 CFlags = Annotated[str, Option("--cflags", help="More flags for the C compiler, such as -Os.")]
-Compiler = Annotated[str | None, Option(help="gcc or clang; on the host, any command.")]
+CompilerOption = Annotated[str | None, Option(help="gcc or clang; on the host, any command.")]
 
 
 def _numbers(option: str, text: str) -> tuple[float, ...]:

@@ -22,7 +22,7 @@ from onnx2mcu.options import (
     CodePlace,
     Optimize,
     Options,
-    Quantize,
+    QuantizeMode,
     WeightPlace,
     parse_size,
 )
@@ -69,7 +69,7 @@ def compile_command(
     ] = None,
     classes: args.Classes = None,
     quantize: Annotated[
-        Quantize | None,
+        QuantizeMode | None,
         Option(help="Without it, the model keeps its types.", rich_help_panel=_TYPES),
     ] = None,
     calibration: Annotated[
@@ -112,7 +112,7 @@ def compile_command(
     channels_last: Annotated[
         bool, Option("--channels-last", help="Take and give NCHW images as NHWC.")
     ] = False,
-    frame: args.Frame = None,
+    frame: args.FrameOption = None,
     boxes: args.Boxes = None,
     max_boxes: args.MaxBoxes = None,
     arena: Annotated[
@@ -189,11 +189,11 @@ def verify_command(
     min_sqnr: Annotated[
         float | None, Option(metavar="DB", help="Fail if any part of an output is below this.")
     ] = None,
-    port: args.Port = None,
+    port: args.PortOption = None,
     baud: args.Baud = DEFAULT_BAUD,
     timeout: args.Timeout = None,
     cflags: args.CFlags = "",
-    compiler: args.Compiler = None,
+    compiler: args.CompilerOption = None,
     resize: args.Resize = None,
     channel_order: args.ChannelOrder = None,
     mean: args.Mean = None,
@@ -244,11 +244,11 @@ def inspect_command(
 @app.command("profile")
 def profile_command(
     folder: args.OutputFolder,
-    port: args.Port = None,
+    port: args.PortOption = None,
     baud: args.Baud = DEFAULT_BAUD,
     timeout: args.Timeout = None,
     cflags: args.CFlags = "",
-    compiler: args.Compiler = None,
+    compiler: args.CompilerOption = None,
     as_json: args.AsJson = False,
 ) -> None:
     """Count each layer's instructions on an emulated core, or its cycles on a board."""

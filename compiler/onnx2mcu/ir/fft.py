@@ -28,7 +28,7 @@ def _roots(turns: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Butterflies:
     """Joins `radix` transforms of `span` points each."""
 
     radix: int
@@ -65,7 +65,7 @@ class Fft:
         return self.length if self.is_complex else self.length // 2 + 1
 
     @cached_property
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[Butterflies]:
         """The largest radix comes first, where it needs no twiddles."""
         rest, radices = self.points, []
         for radix in (4, *range(2, math.isqrt(rest) + 1)):
@@ -73,7 +73,7 @@ class Fft:
                 radices.append(radix)
                 rest //= radix
         radices = sorted([*radices, rest] if rest > 1 else radices, reverse=True)
-        return [Stage(radix, math.prod(radices[:i])) for i, radix in enumerate(radices)]
+        return [Butterflies(radix, math.prod(radices[:i])) for i, radix in enumerate(radices)]
 
     @property
     def parting_twiddles(self) -> Array:
@@ -116,7 +116,7 @@ def _times_minus_i(z: Array) -> Array:
     return _conjugate(z[..., ::-1])
 
 
-def _joined(data: Array, stage: Stage) -> Array:
+def _joined(data: Array, stage: Butterflies) -> Array:
     """One stage on [blocks, radix, span, 2]."""
     terms = data.swapaxes(0, 1).copy()
     if stage.span > 1:

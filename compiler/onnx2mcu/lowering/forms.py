@@ -7,16 +7,16 @@ from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Op, Tensor
 from onnx2mcu.lowering.formats import Format
 
-Writer = Callable[[Builder, Any, Sequence[Tensor], Format], Tensor | Sequence[Tensor]]
+FormWriter = Callable[[Builder, Any, Sequence[Tensor], Format], Tensor | Sequence[Tensor]]
 """Gets the float operator, its quantized inputs, and the format of its float output.
 
 It raises NoIntegerForm to leave the node in float.
 """
-AnyWriter = TypeVar("AnyWriter", bound=Writer)
+AnyWriter = TypeVar("AnyWriter", bound=FormWriter)
 
 
 class IntegerForm(NamedTuple):
-    write: Writer
+    write: FormWriter
     takes_int32: bool = False
     gives_int32: bool = False
     """Its output may be far below its bound, and is worth storing wide."""

@@ -23,7 +23,7 @@ _DEAD = 2.0**-10
 
 
 @dataclass(frozen=True)
-class Room:
+class WeightRoom:
     """What a row of integer weights must fit."""
 
     largest: int
@@ -33,7 +33,7 @@ class Room:
     """The least step, a power of two. Dead rows round to zero under it."""
 
 
-def least_steps(weights: Array, room: Room) -> Array:
+def least_steps(weights: Array, room: WeightRoom) -> Array:
     """For each row, the least power of two with which it fits, however it is rounded."""
     sizes = np.abs(weights).astype(np.float64)
     spare = max(room.total - weights.shape[-1], room.total / 2)
@@ -87,7 +87,7 @@ def _refitted(weights: Array, rows: Array, misses: Array, independent: float) ->
 
 
 def best_rounding(
-    weights: Array, rows: Array, misses: Array, samples: int, room: Room
+    weights: Array, rows: Array, misses: Array, samples: int, room: WeightRoom
 ) -> tuple[Array, Array]:
     """Integers and their steps. Each output takes the candidate with the least error on `rows`.
 

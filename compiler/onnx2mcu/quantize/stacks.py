@@ -15,7 +15,7 @@ from onnx2mcu.ir.types import Array
 _ELEMENTS_AT_ONCE = 1 << 16
 """Small enough for an operator's temporaries to stay in the cache."""
 
-Work = Callable[[Sequence[Array], Observer | None], list[Array]]
+StackWork = Callable[[Sequence[Array], Observer | None], list[Array]]
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
@@ -45,7 +45,7 @@ def _lifted(node: Node, count: int) -> Op | None:
     return op.on_axes(Relocation(places, (count, *node.outputs[0].shape)))
 
 
-def _together(node: Node, count: int) -> Work:
+def _together(node: Node, count: int) -> StackWork:
     op = node.op
     if len(node.inputs) == 1 and window_of(node):
         return lambda stacks, _: [op.run(merged(stacks[0]))[0].reshape(count, *node.output.shape)]
@@ -59,7 +59,7 @@ def _together(node: Node, count: int) -> Work:
     return one_by_one
 
 
-def _step_by_step(op: ops.Scan, count: int) -> Work:
+def _step_by_step(op: ops.Scan, count: int) -> StackWork:
     body, order = StackRunner(op.body, count), slice(None, None, -1 if op.reverse else 1)
 
     def run(stacks: Sequence[Array], observe: Observer | None) -> list[Array]:
@@ -73,7 +73,7 @@ def _step_by_step(op: ops.Scan, count: int) -> Work:
     return run
 
 
-def _prepared(node: Node, count: int) -> Work:
+def _prepared(node: Node, count: int) -> StackWork:
     if isinstance(node.op, ops.Scan):
         return _step_by_step(node.op, count)
     largest = max(tensor.size for tensor in node.inputs + node.outputs)

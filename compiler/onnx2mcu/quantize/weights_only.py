@@ -13,7 +13,7 @@ from onnx2mcu.ir.ops import Conv
 from onnx2mcu.ir.rewrite import everywhere, rewrite
 from onnx2mcu.ir.types import FLOAT, Array, DType, limits
 from onnx2mcu.quantize.exact import exact_nodes
-from onnx2mcu.quantize.rounding import Room, least_steps
+from onnx2mcu.quantize.rounding import WeightRoom, least_steps
 from onnx2mcu.quantize.stacks import all_nodes
 
 _DEAD = 2.0**-40
@@ -72,7 +72,7 @@ def _with_integer_weights(builder: Builder, conv: Conv, x: Tensor, dtype: DType)
         real = real / np.repeat(scales, len(real) // conv.groups, axis=0)[:, None, None]
         x = builder.map(lambda a, b: ex.call("mul", a, b), x, constant(scales.ravel()))
     rows = real.reshape(len(real), -1)
-    steps = least_steps(rows, Room(largest))
+    steps = least_steps(rows, WeightRoom(largest))
     steps = np.where(rows.any(axis=1), steps, steps.max())
     weights = _sum_keeping(rows / steps[:, None], largest).astype(dtype).reshape(real.shape)
     return builder.add(replace(conv, weights=weights, weight_scale=steps.astype(FLOAT)), x)

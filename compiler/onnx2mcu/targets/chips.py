@@ -9,7 +9,7 @@ _MIB = KIB * KIB
 
 
 @dataclass(frozen=True)
-class Core:
+class Pipeline:
     """Cycles beyond the one that every instruction takes. docs/time.md gives the sources."""
 
     load: float
@@ -47,7 +47,7 @@ class Target:
     """The kernel families that it can run. A vector unit is one more."""
     isa: str
     """The emulated core that runs this target's code."""
-    core: Core
+    core: Pipeline
     cache: Cache | None = None
     idf_target: str | None = None
     static_ram: int | None = None
@@ -79,13 +79,13 @@ IDF_RAM_ALLOWANCE = 48 * KIB
 IDF_FLASH_ALLOWANCE = 256 * KIB
 """What is left free for ESP-IDF itself in a small application. Neither is a measurement."""
 
-_LX6 = Core(load=0, branch=4, load_use=2, has_fpu=True)
-_LX7_S2 = Core(load=0, branch=4, load_use=2)
-_LX7_S3 = Core(load=0, branch=2, load_use=1, has_fpu=True)
-_RV32 = Core(load=0, branch=2, load_use=1)
-_RV32_PREDICTING = Core(load=0, branch=1, load_use=1)
-_RV32_P4 = Core(load=0, branch=1, load_use=1, has_fpu=True)
-_M4 = Core(load=0.5, branch=2, load_use=0, has_fpu=True)
+_LX6 = Pipeline(load=0, branch=4, load_use=2, has_fpu=True)
+_LX7_S2 = Pipeline(load=0, branch=4, load_use=2)
+_LX7_S3 = Pipeline(load=0, branch=2, load_use=1, has_fpu=True)
+_RV32 = Pipeline(load=0, branch=2, load_use=1)
+_RV32_PREDICTING = Pipeline(load=0, branch=1, load_use=1)
+_RV32_P4 = Pipeline(load=0, branch=1, load_use=1, has_fpu=True)
+_M4 = Pipeline(load=0.5, branch=2, load_use=0, has_fpu=True)
 
 TARGETS = {
     target.name: target

@@ -18,12 +18,12 @@ from onnx2mcu.text import printable
 from onnx2mcu.verify.checker import Checker, Differs
 from onnx2mcu.verify.profiling import layer_costs
 from onnx2mcu.verify.runner import (
+    ArenaSpan,
     Calls,
     Difference,
     Replies,
     RunFault,
     Runner,
-    Span,
     Trace,
     visible_at_hooks,
 )
@@ -55,12 +55,12 @@ class Board(Runner):
         manifest, model = folder.manifest, folder.model
         graph = model.graph
         self._inputs = [None if "frame" in x else x["offset"] for x in manifest["inputs"]]
-        self._outputs: list[Span] = [
-            Span(graph.outputs[index], entry["offset"])
+        self._outputs: list[ArenaSpan] = [
+            ArenaSpan(graph.outputs[index], entry["offset"])
             for index, entry in zip(model.public_outputs, manifest["outputs"], strict=True)
         ]
-        self._states: list[Span] = [
-            Span(graph.inputs[state.input], entry["offset"])
+        self._states: list[ArenaSpan] = [
+            ArenaSpan(graph.inputs[state.input], entry["offset"])
             for state, entry in zip(model.states, manifest["states"], strict=True)
         ]
         self._visible = visible_at_hooks(folder)
@@ -151,7 +151,7 @@ class Board(Runner):
             for at in range(0, len(data), MOST_BYTES):
                 self._ask(f"{command} {(offset or 0) + at:x} {data[at : at + MOST_BYTES].hex()}")
 
-    def _read(self, located: list[Span]) -> list[Array]:
+    def _read(self, located: list[ArenaSpan]) -> list[Array]:
         values = []
         for tensor, offset in located:
             digits = "".join(

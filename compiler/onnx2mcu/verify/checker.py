@@ -11,7 +11,7 @@ from onnx2mcu.ir.ops.movement import IndexOutOfRange
 from onnx2mcu.ir.reference import invoke_model, real_outputs, stored_inputs
 from onnx2mcu.ir.types import Array
 from onnx2mcu.text import printable
-from onnx2mcu.verify.layers import Finding, first_wrong_layer, wrong_reset
+from onnx2mcu.verify.layers import LayerFault, first_wrong_layer, wrong_reset
 from onnx2mcu.verify.rounding import exact_outputs, has_quantized_layers, output_mismatch
 from onnx2mcu.verify.runner import Difference, Replies, RunFault, Runner, Trace
 
@@ -121,13 +121,13 @@ class Checker:
         except RunFault:
             return None
 
-    def _locate(self, sample: int, trace: Trace) -> Finding | None:
+    def _locate(self, sample: int, trace: Trace) -> LayerFault | None:
         if sample == 0 and (finding := wrong_reset(self._model, trace)):
             return finding
         inputs = stored_inputs(self._model, self._samples[sample])
         return first_wrong_layer(self._folder, inputs, trace)
 
-    def _differs(self, sample: int, words: str | None, finding: Finding | None) -> Differs:
+    def _differs(self, sample: int, words: str | None, finding: LayerFault | None) -> Differs:
         message = f"Sample {sample}: {words or 'the C differs from the reference'}."
         if finding is None or finding.layer is None:
             cause = f" Cause: {finding.words}." if finding and finding.words != words else ""

@@ -34,8 +34,16 @@ from onnx2mcu.targets import Target
 from onnx2mcu.verify.cache_probe import fetched, probing
 from onnx2mcu.verify.cores import Core, CortexM4, Footprint, Rv32imc
 from onnx2mcu.verify.machine import SUPPORT, Machine
-from onnx2mcu.verify.process import Output, started
-from onnx2mcu.verify.runner import Calls, Replies, RunFault, Runner, Span, Trace, visible_at_hooks
+from onnx2mcu.verify.process import ChildOutput, started
+from onnx2mcu.verify.runner import (
+    ArenaSpan,
+    Calls,
+    Replies,
+    RunFault,
+    Runner,
+    Trace,
+    visible_at_hooks,
+)
 from onnx2mcu.verify.tools import ToolFailed
 from onnx2mcu.verify.vector.cores import Esp32p4, Esp32s3
 from onnx2mcu.verify.xtensa import Xtensa
@@ -127,7 +135,7 @@ class Harness(Runner):
             _check_status(reply)
             return _count(reply)
 
-    def _read_trace(self, reply: Output, trace: Trace) -> None:
+    def _read_trace(self, reply: ChildOutput, trace: Trace) -> None:
         trace.tensors.update({state: _array(reply, state) for state in self._states})
         for hook in _hooks(reply):
             for span in self._spans.get(hook, ()):
@@ -140,7 +148,7 @@ class Harness(Runner):
     @contextmanager
     def _request(
         self, program: Path, command: str, calls: Calls, *arguments: str
-    ) -> Iterator[tuple[Output, int]]:
+    ) -> Iterator[tuple[ChildOutput, int]]:
         with tempfile.TemporaryFile() as inputs:
             count = 0
             for call in calls:
@@ -156,7 +164,7 @@ class Harness(Runner):
                 yield reply, count
 
     @cached_property
-    def _spans(self) -> dict[int, list[Span]]:
+    def _spans(self) -> dict[int, list[ArenaSpan]]:
         return visible_at_hooks(self._folder)
 
     @cached_property
@@ -249,24 +257,24 @@ def _manifest_fits(folder: Folder) -> bool:
         return False
 
 
-def _array(reply: Output, kind: Tensor | Port) -> Array:
+def _array(reply: ChildOutput, kind: Tensor | Port) -> Array:
     content = reply.read(math.prod(kind.shape) * kind.dtype.itemsize)
     return np.frombuffer(content, kind.dtype).reshape(kind.shape)
 
 
-def _word(reply: Output) -> int:
+def _word(reply: ChildOutput) -> int:
     return int.from_bytes(reply.read(4), "little", signed=True)
 
 
-def _count(reply: Output) -> int:
+def _count(reply: ChildOutput) -> int:
     return int.from_bytes(reply.read(8), "little")
 
 
-def _hooks(reply: Output) -> Iterator[int]:
+def _hooks(reply: ChildOutput) -> Iterator[int]:
     return iter(lambda: _word(reply), -1)
 
 
-def _check_status(reply: Output) -> None:
+def _check_status(reply: ChildOutput) -> None:
     if status := _word(reply):
         known = 0 < status < len(_STATUSES)
         raise RunFault(f"returned {f'ONNX2MCU_{_STATUSES[status]}' if known else status}")

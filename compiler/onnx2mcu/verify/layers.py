@@ -40,31 +40,31 @@ class _Value:
 
 
 @dataclass(frozen=True)
-class Finding:
+class LayerFault:
     words: str
     layer: LayerEntry | None = None
 
 
-def wrong_reset(model: Model, first_call: Trace) -> Finding | None:
+def wrong_reset(model: Model, first_call: Trace) -> LayerFault | None:
     for state in model.states:
         have = first_call.tensors.get(model.graph.inputs[state.input])
         if have is not None and (words := mismatch(model.start_of(state), have, 0)):
-            return Finding(f"a state does not start at zero: {words}")
+            return LayerFault(f"a state does not start at zero: {words}")
     return None
 
 
-def first_wrong_layer(folder: Folder, inputs: Sequence[Array], trace: Trace) -> Finding | None:
+def first_wrong_layer(folder: Folder, inputs: Sequence[Array], trace: Trace) -> LayerFault | None:
     findings = list(_findings(folder, inputs, trace))
     in_layers = [(found.layer["index"], found) for found in findings if found.layer]
     if in_layers:
         return min(in_layers, key=lambda pair: pair[0])[1]
     if trace.fault:
         later = (layer for layer in folder.manifest["layers"] if layer["hook"] > trace.last_hook)
-        return Finding(f"the C {trace.fault}", next(later, None))
+        return LayerFault(f"the C {trace.fault}", next(later, None))
     return next(iter(findings), None)
 
 
-def _findings(folder: Folder, inputs: Sequence[Array], trace: Trace) -> Iterator[Finding]:
+def _findings(folder: Folder, inputs: Sequence[Array], trace: Trace) -> Iterator[LayerFault]:
     model, graph = folder.model, folder.model.graph
     layers = {layer["node"]: layer for layer in folder.manifest["layers"]}
     given = zip((graph.inputs[index] for index in model.public_inputs), inputs, strict=True)
@@ -76,13 +76,13 @@ def _findings(folder: Folder, inputs: Sequence[Array], trace: Trace) -> Iterator
         try:
             results = _compute(node, [_value(x, values) for x in node.inputs], random)
         except IndexOutOfRange as error:
-            yield Finding(str(error), layers.get(position))
+            yield LayerFault(str(error), layers.get(position))
             return
         for tensor, want in zip(node.outputs, results, strict=True):
             values.setdefault(tensor, want)
             have = trace.tensors.get(tensor)
             if have is not None and (words := mismatch(want.array, have, want.allowed)):
-                yield Finding(words, layers[position])
+                yield LayerFault(words, layers[position])
     if not trace.fault:
         ends = [_value(y, values) for y in graph.outputs]
         arrays = [end.array for end in ends]
@@ -92,7 +92,7 @@ def _findings(folder: Folder, inputs: Sequence[Array], trace: Trace) -> Iterator
             wanted.append((model.next_of(state, held, arrays), ends[state.output].allowed))
         for (array, allowed), have in zip(wanted, trace.outputs + trace.next_states, strict=True):
             if words := mismatch(array, have.reshape(array.shape), allowed):
-                yield Finding(f"a result is lost after its layer has run: {words}")
+                yield LayerFault(f"a result is lost after its layer has run: {words}")
 
 
 def _value(tensor: Tensor, values: dict[Tensor, _Value]) -> _Value:

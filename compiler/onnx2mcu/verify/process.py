@@ -15,7 +15,7 @@ from onnx2mcu.text import printable
 from onnx2mcu.verify.runner import RunFault
 
 
-class Output:
+class ChildOutput:
     def __init__(self, child: subprocess.Popen[bytes], errors: IO[bytes], patience: float) -> None:
         self._child, self._errors, self._patience = child, errors, patience
         self._waiting_since: float | None = None
@@ -67,7 +67,7 @@ class Output:
 @contextmanager
 def started(
     command: Sequence[str | Path], folder: Path, request: Iterable[bytes], patience: float
-) -> Iterator[Output]:
+) -> Iterator[ChildOutput]:
     """Runs `command` in `folder` on the bytes of `request`, until the block is left."""
     with tempfile.TemporaryFile() as feed, tempfile.TemporaryFile() as errors:
         feed.writelines(request)
@@ -82,7 +82,7 @@ def started(
                 "this machine, and TMPDIR must allow programs to run."
             ) from error
         with child:
-            output, ended = Output(child, errors, patience), threading.Event()
+            output, ended = ChildOutput(child, errors, patience), threading.Event()
             threading.Thread(target=output.watch, args=(ended,), daemon=True).start()
             try:
                 yield output

@@ -42,18 +42,18 @@ class Trace:
     """What cut the call short, and ends the run."""
 
 
-class Span(NamedTuple):
+class ArenaSpan(NamedTuple):
     tensor: Tensor
     offset: int
 
 
-def visible_at_hooks(folder: Folder) -> dict[int, list[Span]]:
+def visible_at_hooks(folder: Folder) -> dict[int, list[ArenaSpan]]:
     """What can be seen in the arena at each hook."""
-    spans: dict[int, list[Span]] = {}
+    spans: dict[int, list[ArenaSpan]] = {}
     for layer in folder.manifest["layers"]:
         results = folder.model.graph.nodes[layer["node"]].outputs
         spans.setdefault(int(layer["hook"]), []).extend(
-            Span(tensor, int(offset))
+            ArenaSpan(tensor, int(offset))
             for tensor, offset in zip(results, layer["offsets"], strict=True)
             if offset is not None
         )

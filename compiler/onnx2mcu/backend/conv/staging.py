@@ -95,7 +95,7 @@ class Windows(Staging):
         return pixels * (window + _TEST + _TURN)
 
 
-class Source(NamedTuple):
+class RowSource(NamedTuple):
     pointer: str
     """A C variable, which `put` may move."""
     offset: int
@@ -118,11 +118,11 @@ class Abreast(Staging):
     """Of putting one value of one pixel."""
 
     @property
-    def lane_sources(self) -> list[Source]:
-        return [Source(f"from{lane}", 0) for lane in range(self.lanes)]
+    def lane_sources(self) -> list[RowSource]:
+        return [RowSource(f"from{lane}", 0) for lane in range(self.lanes)]
 
-    def even_sources(self, job: Job, most: int) -> list[Source]:
-        return [Source("from", p * job.across.stride * job.in_pitch) for p in range(most)]
+    def even_sources(self, job: Job, most: int) -> list[RowSource]:
+        return [RowSource("from", p * job.across.stride * job.in_pitch) for p in range(most)]
 
     def tests_for_even(self, job: Job, most: int, count: Index) -> str | None:
         """C for whether a strip lies evenly: empty if all do, and None if none is taken so."""
@@ -153,7 +153,7 @@ class Abreast(Staging):
 
 
 @dataclass(frozen=True)
-class Rows(Staging):
+class RowPointers(Staging):
     """For strips that are whole output rows. In C, `rows` points at each kernel row's input row.
 
     The routine deals with the padding to the left and right. A row of padding is either `filled`

@@ -10,7 +10,7 @@ STACK = "a1"
 """The `stack_bytes` from here are the routine's own."""
 
 
-class Xtensa(Assembly):
+class XtensaAssembly(Assembly):
     """A leaf function of the windowed ABI."""
 
     registers = tuple(f"a{number}" for number in range(2, 16))
@@ -87,7 +87,7 @@ class Xtensa(Assembly):
 class Clamp:
     """Keeps values within two bounds: by CLAMPS, or else with both in registers."""
 
-    def __init__(self, code: Xtensa, low: int, high: int) -> None:
+    def __init__(self, code: XtensaAssembly, low: int, high: int) -> None:
         self.code, self.bounds, bits = code, (low, high), high.bit_length()
         is_signed_range = 7 <= bits <= 22 and self.bounds == (-1 << bits, ~(-1 << bits))
         self._bits = bits if is_signed_range else 0

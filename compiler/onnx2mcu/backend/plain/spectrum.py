@@ -8,7 +8,7 @@ from onnx2mcu.backend.c_syntax import c_number, narrowest
 from onnx2mcu.backend.kernel import Kernel, Packed, Request, Routine
 from onnx2mcu.backend.plain.work import arithmetic, library_call, loops, reading, straight
 from onnx2mcu.ir.bands import Bands
-from onnx2mcu.ir.fft import Fft, Stage, in_q31
+from onnx2mcu.ir.fft import Butterflies, Fft, in_q31
 from onnx2mcu.ir.fixed_spectrum import LOG_TABLE, ROOT_TABLE
 from onnx2mcu.ir.ops import Spectrum
 from onnx2mcu.ir.ops.spectrum import MAGNITUDE, PARTS, Lift
@@ -26,7 +26,7 @@ _LAYOUTS = {
 }
 
 
-def _butterfly(stage: Stage, dtype: DType, target: Target) -> Work:
+def _butterfly(stage: Butterflies, dtype: DType, target: Target) -> Work:
     radix, half = stage.radix, stage.radix // 2
     twiddles = (radix - 1) * (stage.span > 1)
     work = straight(4 * radix + 2 * twiddles, 2 * radix + 2 * twiddles)

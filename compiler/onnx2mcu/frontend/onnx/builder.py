@@ -33,7 +33,7 @@ class Counted:
 
 
 @dataclass
-class Ledger:
+class SharedState:
     """What all the builders of one model share."""
 
     notices: dict[str, None] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class Ledger:
 
 
 class OnnxBuilder(Builder):
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: SharedState) -> None:
         super().__init__()
         self.ledger = ledger
 

@@ -10,7 +10,7 @@ import onnx
 
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.frontend.onnx import ports, protos, schemas, structure
-from onnx2mcu.frontend.onnx.builder import Ledger, OnnxBuilder
+from onnx2mcu.frontend.onnx.builder import OnnxBuilder, SharedState
 from onnx2mcu.frontend.onnx.counted import CountedRows
 from onnx2mcu.frontend.onnx.limits import LimitReached, check_shape
 from onnx2mcu.frontend.onnx.node import BodyLost, NotConstant, OnnxNode, Value
@@ -44,7 +44,7 @@ class RunTimeNode:
 
 class Walker:
     def __init__(self, functions: structure.Functions) -> None:
-        self.builder = OnnxBuilder(Ledger())
+        self.builder = OnnxBuilder(SharedState())
         self.rows = CountedRows(self.builder)
         self.steps: list[RunTimeNode] = []
         self._unknown: dict[tuple[str, str], list[str]] = {}

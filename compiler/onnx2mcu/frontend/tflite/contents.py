@@ -58,7 +58,7 @@ class FileTensor:
 
 
 @dataclass(frozen=True)
-class Operator:
+class FileOperator:
     name: str
     """A builtin operator's, or the custom code."""
     is_custom: bool
@@ -71,7 +71,7 @@ class Operator:
 class Subgraph:
     inputs: Sequence[FileTensor]
     outputs: Sequence[FileTensor]
-    operators: Sequence[Operator]
+    operators: Sequence[FileOperator]
 
 
 class Damaged(InputError):
@@ -127,7 +127,7 @@ class _Reader:
         operators = []
         for stored in map(graph.Operators, self._counted(graph.OperatorsLength())):
             ends = picked(stored.InputsAsNumpy(), -1), picked(stored.OutputsAsNumpy())
-            operators.append(Operator(*self._code(stored), *ends, _options(stored)))
+            operators.append(FileOperator(*self._code(stored), *ends, _options(stored)))
         return Subgraph(picked(graph.InputsAsNumpy()), picked(graph.OutputsAsNumpy()), operators)
 
     def _code(self, operator: Any) -> tuple[str, bool]:

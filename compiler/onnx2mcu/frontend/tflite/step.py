@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnx2mcu.errors import require
-from onnx2mcu.frontend.tflite.contents import FileTensor, Operator
+from onnx2mcu.frontend.tflite.contents import FileOperator, FileTensor
 from onnx2mcu.frontend.tflite.variables import Variables
 from onnx2mcu.frontend.tflite.writer import Writer
 
@@ -16,7 +16,7 @@ _CLAMPS = {1: (0, None), 2: (-1, 1), 3: (0, 6)}
 
 @dataclass(frozen=True)
 class Step:
-    operator: Operator
+    operator: FileOperator
     writer: Writer
     variables: Variables
 
@@ -72,13 +72,13 @@ class Step:
         return self.writer.node("Tanh", x) if kind else x
 
 
-Translator = Callable[[Step], str | None]
+OperatorTranslator = Callable[[Step], str | None]
 """Gives the real value of the operator's one output, or None if it has set the outputs itself."""
-TRANSLATORS: dict[str, Translator] = {}
+TRANSLATORS: dict[str, OperatorTranslator] = {}
 
 
-def translates(*names: str) -> Callable[[Translator], Translator]:
-    def register(translator: Translator) -> Translator:
+def translates(*names: str) -> Callable[[OperatorTranslator], OperatorTranslator]:
+    def register(translator: OperatorTranslator) -> OperatorTranslator:
         TRANSLATORS.update(dict.fromkeys(names, translator))
         return translator
 

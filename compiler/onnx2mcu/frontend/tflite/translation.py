@@ -9,7 +9,7 @@ from onnx import helper
 
 from onnx2mcu.errors import InputError, require
 from onnx2mcu.frontend.tflite import arithmetic, layers, movement, stateful  # noqa: F401
-from onnx2mcu.frontend.tflite.contents import FileTensor, Operator, Subgraph, read_subgraphs
+from onnx2mcu.frontend.tflite.contents import FileOperator, FileTensor, Subgraph, read_subgraphs
 from onnx2mcu.frontend.tflite.step import TRANSLATORS, Step
 from onnx2mcu.frontend.tflite.variables import Variables
 from onnx2mcu.frontend.tflite.writer import Variable, Writer, declared
@@ -36,7 +36,7 @@ class Translation:
     """Of inputs and outputs. Not each has a conversion beside it that says so."""
 
 
-def _unknown(operator: Operator, count: int) -> str:
+def _unknown(operator: FileOperator, count: int) -> str:
     name, times = printable(operator.name), f" ({count} times)" if count > 1 else ""
     if operator.is_custom:
         return (
@@ -51,7 +51,7 @@ class _Walk:
         self.subgraphs, self.writer = subgraphs, Writer()
         self.variables = Variables(self.writer)
         self.faults: list[str] = []
-        self.unknown: list[Operator] = []
+        self.unknown: list[FileOperator] = []
 
     def run(self, graph: Subgraph) -> None:
         for number, operator in enumerate(graph.operators):
@@ -70,7 +70,7 @@ class _Walk:
                 if not (self.writer.has(output) or self.writer.fixed(output)):
                     self.writer.put_stored(output, "#untranslated")
 
-    def _translate(self, operator: Operator) -> None:
+    def _translate(self, operator: FileOperator) -> None:
         step = Step(operator, self.writer, self.variables)
         if operator.name == "CALL_ONCE" and not operator.is_custom:
             number = step.option("InitSubgraphIndex")

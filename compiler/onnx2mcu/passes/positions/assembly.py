@@ -10,7 +10,7 @@ from onnx2mcu.ir.builder import Builder, constant
 from onnx2mcu.ir.graph import Node, Origin, Tensor
 from onnx2mcu.ir.ops.movement import with_size
 from onnx2mcu.ir.types import Quant
-from onnx2mcu.passes.positions.parts import Part, Span, below
+from onnx2mcu.passes.positions.parts import NodePart, Span, below
 
 
 def label_of(tensor: Tensor, span: Span | None) -> Quant | None:
@@ -19,7 +19,7 @@ def label_of(tensor: Tensor, span: Span | None) -> Quant | None:
     return None if quant and span and quant.axis == span.axis else quant
 
 
-class Assembly:
+class PositionMap:
     """Knows where in the new graph each position of each old tensor is to be had."""
 
     def __init__(self, builder: Builder) -> None:
@@ -29,13 +29,13 @@ class Assembly:
         """What gives the positions that no piece holds."""
         self._joined: dict[tuple[Tensor, Span], Tensor] = {}
 
-    def add(self, node: Node, part: Part, origin: Origin) -> None:
+    def add(self, node: Node, part: NodePart, origin: Origin) -> None:
         """The copies that gather its inputs are named after it."""
         self.builder.origin = replace(origin, positions=origin.positions and "history")
         if all(self._is_whole(x) for x in node.inputs) and (
             part.span is None or part.span.covers(node.output)
         ):
-            part = Part.whole(node)  # A stride skips positions without a copy.
+            part = NodePart.whole(node)  # A stride skips positions without a copy.
         inputs = [self.fetch(x, read) for x, read in zip(part.inputs, part.reads, strict=True)]
         self.builder.origin = origin
         quants = [label_of(y, part.span) for y in node.outputs]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.ops import Reshape
 from onnx2mcu.ir.traits import Kept
-from onnx2mcu.passes.positions.parts import Part, Span, axes_of, below, from_on, hull, part_of
+from onnx2mcu.passes.positions.parts import NodePart, Span, axes_of, below, from_on, hull, part_of
 from onnx2mcu.passes.positions.timelines import Timeline, output_axis
 
 _MOST_PARTS = 2
@@ -25,7 +25,7 @@ class Past:
 
 @dataclass
 class Demands:
-    parts: dict[Node, list[Part]] = field(default_factory=dict)
+    parts: dict[Node, list[NodePart]] = field(default_factory=dict)
     """In the order of their positions."""
     pasts: dict[Tensor, Past] = field(default_factory=dict)
 
@@ -107,21 +107,21 @@ def _apart(ranges: Sequence[range]) -> list[range]:
     return joined if len(joined) <= _MOST_PARTS else [hull(joined)]
 
 
-def _parts(node: Node, spans: Sequence[Span]) -> list[Part]:
+def _parts(node: Node, spans: Sequence[Span]) -> list[NodePart]:
     """An operator that cannot skip positions computes those between too, or else all."""
     parts = []
     for span in spans:
         dense = Span(span.axis, range(span.positions[0], span.positions[-1] + 1))
         if (part := part_of(node, span) or part_of(node, dense)) is None:
-            return [Part.whole(node)]
+            return [NodePart.whole(node)]
         parts.append(part)
     return parts
 
 
-def _reading_least(node: Node, timelines: Mapping[Tensor, Timeline]) -> Part:
+def _reading_least(node: Node, timelines: Mapping[Tensor, Timeline]) -> NodePart:
     """All of the output, from as little of the first input as one axis allows."""
     y, time = node.outputs[0], output_axis(node, timelines)
-    best, least = Part.whole(node), 1.0
+    best, least = NodePart.whole(node), 1.0
     # The last axis of an image is its channels, and those are pruned by other means.
     for axis in range(y.rank - (y.rank == 4)) if time is None else [time]:
         part = part_of(node, Span(axis, range(y.shape[axis])))

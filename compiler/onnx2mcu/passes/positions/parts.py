@@ -25,7 +25,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Source:
+class AxisSource:
     """The axis of an input that an axis of the output comes from, and how."""
 
     axis: int
@@ -33,7 +33,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Part:
+class NodePart:
     op: Op
     inputs: Sequence[Tensor]
     reads: Sequence[Span | None]
@@ -42,8 +42,8 @@ class Part:
     """Of the output."""
 
     @staticmethod
-    def whole(node: Node) -> "Part":
-        return Part(node.op, node.inputs, [None] * len(node.inputs), None)
+    def whole(node: Node) -> "NodePart":
+        return NodePart(node.op, node.inputs, [None] * len(node.inputs), None)
 
 
 def hull(ranges: Sequence[range]) -> range:
@@ -77,11 +77,11 @@ def axes_of(node: Node, position: int) -> list[Axis]:
     return axes
 
 
-def sources_of(node: Node, axis: int) -> list[Source | None] | None:
+def sources_of(node: Node, axis: int) -> list[AxisSource | None] | None:
     """For each input; None for one that all positions read alike. None if they don't come apart."""
     if len(node.outputs) > 1 or not all(x.size for x in (*node.inputs, node.output)):
         return None
-    found: list[Source | None] = [None] * len(node.inputs)
+    found: list[AxisSource | None] = [None] * len(node.inputs)
     for position in range(len(node.inputs)):
         for own, reading in enumerate(axes_of(node, position)):
             match reading:
@@ -90,13 +90,13 @@ def sources_of(node: Node, axis: int) -> list[Source | None] | None:
                 case Shifted(step=0):
                     pass
                 case Kept(alike=True):
-                    found[position] = Source(own, Windowed(axis, 1))
+                    found[position] = AxisSource(own, Windowed(axis, 1))
                 case Shifted(start=start, step=step) if step > 0:
-                    found[position] = Source(own, Windowed(axis, 1, step, before=-start))
+                    found[position] = AxisSource(own, Windowed(axis, 1, step, before=-start))
                 case Windowed():
-                    found[position] = Source(own, reading)
+                    found[position] = AxisSource(own, reading)
                 case Picked() if isinstance(node.op, ops.Gather):
-                    found[position] = Source(own, reading)
+                    found[position] = AxisSource(own, reading)
                 case Kept() | Shifted() | Picked() | Mixed():
                     return None
     return found if any(found) else None
@@ -120,7 +120,7 @@ def _taps(window: Windowed, outputs: range, size: int) -> tuple[range, Windowed]
     )
 
 
-def part_of(node: Node, span: Span) -> Part | None:
+def part_of(node: Node, span: Span) -> NodePart | None:
     """None if the operator cannot compute just those positions."""
     if (sources := sources_of(node, span.axis)) is None:
         return None
@@ -142,13 +142,13 @@ def part_of(node: Node, span: Span) -> Part | None:
         if source is not None
     )
     op = node.op.for_positions(Cut(span.positions, windows[0], shape, is_kept))
-    return None if op is None else Part(op, node.inputs, reads, span)
+    return None if op is None else NodePart(op, node.inputs, reads, span)
 
 
-def _part_of_gather(node: Node, span: Span, picked: Picked) -> Part:
+def _part_of_gather(node: Node, span: Span, picked: Picked) -> NodePart:
     data, indices = node.inputs
     table = picked.table[span.positions]
     read = range(int(table.min()), int(table.max()) + 1)
     shifted = np.reshape(table - read.start, (-1, *indices.shape[1:]))
     inputs = [data, constant(shifted, indices.dtype)]
-    return Part(node.op, inputs, [Span(span.axis, read), None], span)
+    return NodePart(node.op, inputs, [Span(span.axis, read), None], span)

@@ -12,9 +12,9 @@ from onnx2mcu.ir.model import History, Model, Port, State, Stream
 from onnx2mcu.ir.ops.movement import with_size
 from onnx2mcu.ir.reference import run_graph
 from onnx2mcu.ir.types import FLOAT, UINT32, Array
-from onnx2mcu.passes.positions.assembly import Assembly, label_of
+from onnx2mcu.passes.positions.assembly import PositionMap, label_of
 from onnx2mcu.passes.positions.demands import Past, demands_of
-from onnx2mcu.passes.positions.parts import Part, Span, below, from_on
+from onnx2mcu.passes.positions.parts import NodePart, Span, below, from_on
 from onnx2mcu.passes.positions.request import check_steps
 from onnx2mcu.passes.positions.timelines import timelines_of
 from onnx2mcu.passes.simplify import simplify
@@ -60,7 +60,7 @@ class _Streamer:
         self.timelines = timelines_of(model.graph, streams)
         self.demands = demands_of(model.graph, self.timelines)
         self.builder = Builder()
-        self.assembly = Assembly(self.builder)
+        self.assembly = PositionMap(self.builder)
         self.inputs, self.outputs = list(model.inputs), list(model.outputs)
         self.states: list[State] = list(model.states)
 
@@ -135,7 +135,7 @@ class _Streamer:
         op = ops.Recall(past.axis, run[0] - oldest, run.step if run[1:] else 1, len(run), cursor)
         return self.builder.add(op, ring, cursors, quant=label_of(x, Span(past.axis, run)))
 
-    def _kind(self, node: Node, part: Part) -> str:
+    def _kind(self, node: Node, part: NodePart) -> str:
         """Why the part is computed on each call."""
         line = self.timelines.get(node.outputs[0])
         if line is None or part.span is None or not line.carried:

@@ -10,7 +10,7 @@ from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.model import Stream
 from onnx2mcu.ir.traits import Picked, Windowed
 from onnx2mcu.ir.types import Array
-from onnx2mcu.passes.positions.parts import Source, Span, axes_of, part_of, sources_of
+from onnx2mcu.passes.positions.parts import AxisSource, Span, axes_of, part_of, sources_of
 
 _MOST_UPSAMPLING = 16
 
@@ -70,7 +70,7 @@ def _timeline(node: Node, timelines: Mapping[Tensor, Timeline]) -> Timeline | No
     return Timeline(axis, hop, _longest_run(alike))
 
 
-def _hop(source: Source, hop: Fraction) -> Fraction | None:
+def _hop(source: AxisSource, hop: Fraction) -> Fraction | None:
     if isinstance(source.reading, Windowed):
         return hop / source.reading.stride
     slope = _slope(source.reading)
@@ -88,7 +88,9 @@ def _slope(picked: Picked) -> Fraction | None:
     return best
 
 
-def _reads_alike(source: Source, x: Tensor, line: Timeline | None, count: int, hop: int) -> Array:
+def _reads_alike(
+    source: AxisSource, x: Tensor, line: Timeline | None, count: int, hop: int
+) -> Array:
     """For the first `count` outputs: whether i reads now what i + hop read in the call before."""
     reading, carried = source.reading, line.carried if line else range(0)
     if isinstance(reading, Picked):

@@ -2,7 +2,7 @@
 
 from onnx2mcu.ir.builder import Builder
 from onnx2mcu.ir.graph import Graph
-from onnx2mcu.passes.positions.assembly import Assembly
+from onnx2mcu.passes.positions.assembly import PositionMap
 from onnx2mcu.passes.positions.demands import demands_of
 from onnx2mcu.passes.simplify import simplify
 
@@ -12,7 +12,7 @@ _WORTHWHILE = 0.9
 
 def trim_positions(graph: Graph) -> Graph:
     parts, builder = demands_of(graph, {}).parts, Builder()
-    assembly = Assembly(builder)
+    assembly = PositionMap(builder)
     for x in graph.inputs:
         assembly.pieces[x] = [(None, builder.input(x.shape, x.dtype, x.quant))]
     for node in graph.nodes:

@@ -9,7 +9,7 @@ from onnx2mcu.ir.graph import Node, Tensor
 from onnx2mcu.ir.ops import Elementwise
 from onnx2mcu.ir.types import FLOAT, Array
 
-Line = tuple[Array, Array]
+SlopeAndOffset = tuple[Array, Array]
 """The slope and the intercept."""
 
 _KEEP_DEGREE = {"add", "sub", "min", "max", "neg", "abs"}
@@ -59,7 +59,7 @@ def is_proportional(node: Node, scaled: Collection[Tensor]) -> bool:
     return degrees[node.op.expr] == 1
 
 
-def _line(expr: ex.Expr, operands: list[Line], node: Node) -> Line | None:
+def _line(expr: ex.Expr, operands: list[SlopeAndOffset], node: Node) -> SlopeAndOffset | None:
     zero, one = np.zeros(()), np.ones(())
     match expr.function, operands:
         case "arg", _:
@@ -80,7 +80,7 @@ def _line(expr: ex.Expr, operands: list[Line], node: Node) -> Line | None:
     return None
 
 
-def as_line(node: Node) -> Line | None:
+def as_line(node: Node) -> SlopeAndOffset | None:
     """The node as slope * x + intercept, where one of the two differs from place to place."""
     is_float = all(x.dtype == FLOAT for x in node.inputs + node.outputs)
     has_constants = len(node.inputs) > len(variables(node)) == 1
@@ -88,7 +88,7 @@ def as_line(node: Node) -> Line | None:
         return None
     if not all(np.isfinite(x.data).all() for x in node.inputs if x.data is not None):
         return None
-    lines: dict[ex.Expr, Line] = {}
+    lines: dict[ex.Expr, SlopeAndOffset] = {}
     for expr in ex.walk(node.op.expr):
         line = _line(expr, [lines[operand] for operand in expr.args], node)
         if line is None:

@@ -15,7 +15,7 @@ from onnx2mcu.quantize.calibrated.bounds import Bounds, without_masks
 from onnx2mcu.quantize.calibrated.evidence import Evidence
 from onnx2mcu.quantize.calibrated.exams import judged_outputs
 from onnx2mcu.quantize.calibrated.groups import Group, all_readers, find_groups
-from onnx2mcu.quantize.calibrated.inputs import Grid, Levels, feature_axes
+from onnx2mcu.quantize.calibrated.inputs import ByteLevels, Levels, feature_axes
 from onnx2mcu.quantize.calibrated.ranges import Extremes
 from onnx2mcu.quantize.calibrated.sensitivity import Sensitivity
 from onnx2mcu.quantize.calibrated.states import Limits, limited
@@ -53,7 +53,7 @@ class Calibration:
     """For each input, a stack of the samples that weights are fitted to."""
     surveys: Sequence[Survey]
     """Of each group's sources: over each fold of the evidence, and then over all other samples."""
-    grids: Mapping[Tensor, Grid]
+    grids: Mapping[Tensor, ByteLevels]
     sensitivity: Sensitivity
 
     @property

@@ -33,7 +33,7 @@ _MOST_MEASURED = 1 << 18
 
 
 @dataclass(frozen=True)
-class Numbers:
+class Encoding:
     """How each tensor and each layer's weights are stored."""
 
     known: Calibration
@@ -44,7 +44,7 @@ class Numbers:
 class Emitter:
     """Makes one graph. An old float tensor may have an integer form, a float form, or both."""
 
-    def __init__(self, numbers: Numbers, graph: Graph, reals: Sequence[Array]) -> None:
+    def __init__(self, numbers: Encoding, graph: Graph, reals: Sequence[Array]) -> None:
         self._numbers, self._scales, self._graph = numbers, numbers.scales, graph
         self._builder, self._count = Builder(), len(reals[0])
         self.reals = dict(zip(graph.inputs, reals, strict=True))

@@ -19,7 +19,7 @@ _SOMEWHAT_UNLIKE = 1.5
 
 
 @dataclass(frozen=True)
-class Grid:
+class ByteLevels:
     """All values are whole multiples of `step`, and a byte can count them."""
 
     step: float
@@ -38,7 +38,7 @@ class Levels:
             values = np.union1d(self._values, stack)
             self._values = values if len(values) <= 256 else None
 
-    def grid(self) -> Grid | None:
+    def grid(self) -> ByteLevels | None:
         if self._values is None or not np.isfinite(self._values).all():
             return None
         if len(self._values) < _FEWEST_LEVELS:
@@ -50,10 +50,10 @@ class Levels:
         below, above = max(-int(counts[0]), 0), max(int(counts[-1]), 0)
         if below + above > 255 or np.abs(values / step - counts).max() > 0.1:
             return None
-        return Grid(float(step), below and below + (255 - below - above + 1) // 2)
+        return ByteLevels(float(step), below and below + (255 - below - above + 1) // 2)
 
 
-def grid_of(stack: Array) -> Grid | None:
+def grid_of(stack: Array) -> ByteLevels | None:
     levels = Levels()
     levels.observe(stack)
     return levels.grid()

@@ -12,7 +12,7 @@ from onnx2mcu.ir.ops.window import merged
 from onnx2mcu.ir.types import FLOAT, INT8, INT16, Array, DType
 from onnx2mcu.lowering import Format
 from onnx2mcu.quantize.calibrated.scales import Scales, by_input
-from onnx2mcu.quantize.rounding import Room, best_rounding, least_steps, nearest
+from onnx2mcu.quantize.rounding import WeightRoom, best_rounding, least_steps, nearest
 
 _MOST_ROWS = 8192
 _MOST_PATCH_ELEMENTS = 1 << 22
@@ -25,13 +25,13 @@ class Weights:
     """How a layer's weights are stored."""
 
     dtype: DType
-    room: Room
+    room: WeightRoom
 
 
-BYTES = Weights(INT8, Room(127))
-SHORT_SUMS = Weights(INT16, Room(32767, total=7 << 13))
+BYTES = Weights(INT8, WeightRoom(127))
+SHORT_SUMS = Weights(INT16, WeightRoom(32767, total=7 << 13))
 """Sums of int16 inputs fit 32 bits, with an eighth left for the bias."""
-LONG_SUMS = Weights(INT16, Room(32767, total=7 << 21))
+LONG_SUMS = Weights(INT16, WeightRoom(32767, total=7 << 21))
 """They fit 40 bits, as the ESP32's accumulator does."""
 
 

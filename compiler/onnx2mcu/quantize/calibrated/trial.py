@@ -9,7 +9,7 @@ from onnx2mcu.ir.types import Array
 from onnx2mcu.judge import Verdict
 from onnx2mcu.progress import Progress
 from onnx2mcu.quantize.calibrated.calibration import Policy
-from onnx2mcu.quantize.calibrated.emit import Emitter, Numbers
+from onnx2mcu.quantize.calibrated.emit import Emitter, Encoding
 from onnx2mcu.quantize.calibrated.precision import Planner, Precision
 from onnx2mcu.quantize.calibrated.scales import Scales
 from onnx2mcu.quantize.noise import LayerNoise
@@ -49,7 +49,7 @@ def fit_model(
 ) -> tuple[Model, Emitter]:
     known = planner.known
     old, graph, scales = known.model, known.model.graph, planner.scales(precision)
-    numbers = Numbers(known, scales, planner.weights(precision, scales))
+    numbers = Encoding(known, scales, planner.weights(precision, scales))
     emitter = Emitter(numbers, graph, known.kept)
     for tensor in graph.inputs:
         emitter.add_input(tensor, tensor in known.float_inputs)

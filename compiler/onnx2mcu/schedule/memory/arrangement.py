@@ -19,7 +19,7 @@ from onnx2mcu.schedule.memory.storage import Storage
 from onnx2mcu.schedule.offers import Offer
 
 
-class Group(NamedTuple):
+class StageChoice(NamedTuple):
     """Consecutive nodes that make one stage. If there are several, they are streamed."""
 
     nodes: tuple[Node, ...]
@@ -38,7 +38,7 @@ class _Draft:
 
 class _Arrangement:
     def __init__(
-        self, graph: Graph, states: Sequence[State], groups: Sequence[Group], views: bool
+        self, graph: Graph, states: Sequence[State], groups: Sequence[StageChoice], views: bool
     ) -> None:
         self.graph, self.states = graph, tuple(states)
         held = {graph.inputs[state.input] for state in states}
@@ -71,7 +71,7 @@ class _Arrangement:
                 self.storage.allocate(tensor, stage)
         draft.calls = interleave({node: step}, node.outputs)
 
-    def _add_stream(self, group: Group, needs: dict[Node, Needs]) -> None:
+    def _add_stream(self, group: StageChoice, needs: dict[Node, Needs]) -> None:
         stage = len(self.drafts)
         steps = {node: offer.step for node, offer in zip(group.nodes, group.offers, strict=True)}
         kept = {
@@ -169,13 +169,15 @@ class _Arrangement:
         )
 
 
-def arrange(graph: Graph, states: Sequence[State], groups: Sequence[Group], views: bool) -> Plan:
+def arrange(
+    graph: Graph, states: Sequence[State], groups: Sequence[StageChoice], views: bool
+) -> Plan:
     """`views` lets Slice and Concat share their inputs' bytes, which lengthens lifetimes."""
     arrangement = _Arrangement(graph, states, groups, views)
     arrangement.add_scratch()
     return arrangement.plan()
 
 
-def tensor_bytes(graph: Graph, group: Group) -> int:
+def tensor_bytes(graph: Graph, group: StageChoice) -> int:
     """The arena of a graph that is one stage, without its scratch."""
     return arena_size(_Arrangement(graph, (), [group], views=True).offsets())

@@ -15,7 +15,7 @@ from onnx2mcu.ir.graph import Graph, Node, Tensor
 from onnx2mcu.ir.model import State
 from onnx2mcu.ir.ops import Reshape
 from onnx2mcu.ir.rows import height, row_bytes, window_of, work_rows
-from onnx2mcu.schedule.memory.arrangement import Group, tensor_bytes
+from onnx2mcu.schedule.memory.arrangement import StageChoice, tensor_bytes
 from onnx2mcu.schedule.memory.views import origin_of
 from onnx2mcu.schedule.offers import Menu, Offer, Offers, crowd_each_other, uncrowded
 
@@ -27,7 +27,7 @@ _RING_COST = 1.01
 
 
 class Proposal(NamedTuple):
-    groups: tuple[Group, ...]
+    groups: tuple[StageChoice, ...]
     cycles: float
     peak: int
     """The RAM of its largest stage. Gaps between buffers can make the arena larger."""
@@ -108,14 +108,14 @@ class Search:
                 runs.append(_Run(start, stop, menus, ram, scratch))
         return runs
 
-    def _group(self, run: _Run, limit: float, granted: int = 0) -> Group:
+    def _group(self, run: _Run, limit: float, granted: int = 0) -> StageChoice:
         """The fastest kernels whose scratch fits, or adds nothing to what must be."""
         room = max(limit - run.ram, run.least_scratch, granted)
         menus = [[offer for offer in menu if offer.scratch <= room] for menu in run.menus]
         chosen = [menu[0] for menu in menus]
         if leaner := uncrowded(menus, self.offers.target):
             chosen = min(chosen, leaner, key=self._cycles)
-        return Group(self.nodes[run.start : run.stop], tuple(chosen))
+        return StageChoice(self.nodes[run.start : run.stop], tuple(chosen))
 
     def _cycles(self, offers: Sequence[Offer]) -> float:
         if len(offers) == 1:

@@ -32,7 +32,7 @@ NO_REGISTER = 16  # For `as` and `ad`: there is no such operand.
 
 
 @dataclass(frozen=True)
-class Form:
+class S3Form:
     operands: str = ""
     operation: str = ""
     load: str = ""
@@ -48,76 +48,78 @@ class Form:
     late: str = "qu"
 
 
-def advancing(name: str, form: Form, step: range) -> Iterator[tuple[str, Form]]:
+def advancing(name: str, form: S3Form, step: range) -> Iterator[tuple[str, S3Form]]:
     """`name.ip` and `name.xp`, which advance the pointer by an immediate and by a register."""
     yield f"{name}.ip", replace(form, operands=f"{form.operands} step", step=step)
     yield f"{name}.xp", replace(form, operands=f"{form.operands} ad")
 
 
-def fused(form: Form, first: str, **changes: Any) -> Form:
+def fused(form: S3Form, first: str, **changes: Any) -> S3Form:
     """`form` with a memory access, whose operands come first."""
     return replace(replace(form, operands=f"{first} {form.operands}", size=4), **changes)
 
 
-def memory_forms() -> Iterator[tuple[str, Form]]:
-    yield from advancing("ee.vld.128", Form("qu as", load="q"), steps(16, 8))
-    yield from advancing("ee.vst.128", Form("qv as", store="q"), steps(16, 8))
-    yield from advancing("ee.ld.128.usar", Form("qu as", load="q_and_offset"), steps(16, 8))
+def memory_forms() -> Iterator[tuple[str, S3Form]]:
+    yield from advancing("ee.vld.128", S3Form("qu as", load="q"), steps(16, 8))
+    yield from advancing("ee.vst.128", S3Form("qv as", store="q"), steps(16, 8))
+    yield from advancing("ee.ld.128.usar", S3Form("qu as", load="q_and_offset"), steps(16, 8))
     for half in "lh":
-        yield from advancing(f"ee.vld.{half}.64", Form("qu as", load=f"q_{half}"), steps(8, 8))
-        yield from advancing(f"ee.vst.{half}.64", Form("qv as", store=f"q_{half}"), steps(8, 8))
+        yield from advancing(f"ee.vld.{half}.64", S3Form("qu as", load=f"q_{half}"), steps(8, 8))
+        yield from advancing(f"ee.vst.{half}.64", S3Form("qv as", store=f"q_{half}"), steps(8, 8))
     for bits, step in (8, range(128)), (16, range(0, 256, 2)), (32, steps(4, 8)):
-        broadcast = Form("qu as", load=f"broadcast_{bits}")
+        broadcast = S3Form("qu as", load=f"broadcast_{bits}")
         yield f"ee.vldbc.{bits}", broadcast
         yield from advancing(f"ee.vldbc.{bits}", broadcast, step)
-    yield "ld.qr", Form("qu ax step", load="q_at_offset", step=steps(16, 4))
-    yield "st.qr", Form("qv ax step", store="q_at_offset", step=steps(16, 4))
+    yield "ld.qr", S3Form("qu ax step", load="q_at_offset", step=steps(16, 4))
+    yield "st.qr", S3Form("qv ax step", store="q_at_offset", step=steps(16, 4))
 
     for kind in "s8", "s16", "u8", "u16":
-        widen = Form("as", load=f"widened_{kind}", finishes=QACC)
+        widen = S3Form("as", load=f"widened_{kind}", finishes=QACC)
         yield from advancing(f"ee.ldqa.{kind}.128", widen, steps(16, 8))
     for half, register in ("l", QACC_L), ("h", QACC_H):
         for part, unit in ("l.128", 16), ("h.32", 4):
             name = f"qacc_{half}.{part}"
-            form = Form("as step", step=steps(unit, 8), needs=register)
+            form = S3Form("as step", step=steps(unit, 8), needs=register)
             access = name.replace(".", "_")
             yield f"ee.ld.{name}.ip", replace(form, load=access, finishes=register)
             yield f"ee.st.{name}.ip", replace(form, store=access)
-    yield "ee.ld.accx.ip", Form("as step", load="accx", step=steps(8, 8), finishes=ACCX)
-    yield "ee.st.accx.ip", Form("as step", store="accx", step=steps(8, 8), needs=ACCX)
-    yield "ee.ld.ua_state.ip", Form("as step", load="ua_state", step=steps(16, 8))
-    yield "ee.st.ua_state.ip", Form("as step", store="ua_state", step=steps(16, 8))
+    yield "ee.ld.accx.ip", S3Form("as step", load="accx", step=steps(8, 8), finishes=ACCX)
+    yield "ee.st.accx.ip", S3Form("as step", store="accx", step=steps(8, 8), needs=ACCX)
+    yield "ee.ld.ua_state.ip", S3Form("as step", load="ua_state", step=steps(16, 8))
+    yield "ee.st.ua_state.ip", S3Form("as step", store="ua_state", step=steps(16, 8))
 
 
-def lane_forms() -> Iterator[tuple[str, Form]]:
+def lane_forms() -> Iterator[tuple[str, S3Form]]:
     signed = "s8", "s16", "s32"
     families = dict.fromkeys(("vadds", "vsubs", "vmax", "vmin"), signed)
     for family, kinds in {**families, "vmul": ("s8", "s16", "u8", "u16")}.items():
         for kind in kinds:
             name = f"ee.{family}.{kind}"
-            form = Form("qz qx qy", f"{family}_{kind}", late="qu qz" if family == "vmul" else "qu")
+            form = S3Form(
+                "qz qx qy", f"{family}_{kind}", late="qu qz" if family == "vmul" else "qu"
+            )
             yield name, form
             yield f"{name}.ld.incp", fused(form, "qu as", load="q", step=16)
             yield f"{name}.st.incp", fused(form, "qv as", store="q", step=16)
     for test in "eq", "gt", "lt":
         for kind in signed:
-            yield f"ee.vcmp.{test}.{kind}", Form("qz qx qy", f"vcmp_{test}_{kind}")
+            yield f"ee.vcmp.{test}.{kind}", S3Form("qz qx qy", f"vcmp_{test}_{kind}")
     for kind in "s8", "s16":
-        yield f"ee.vrelu.{kind}", Form("q0 ax ay", f"vrelu_{kind}", writes="q0", late="q0")
-        yield f"ee.vprelu.{kind}", Form("qz qx qy ay", f"vprelu_{kind}", late="qz")
+        yield f"ee.vrelu.{kind}", S3Form("q0 ax ay", f"vrelu_{kind}", writes="q0", late="q0")
+        yield f"ee.vprelu.{kind}", S3Form("qz qx qy ay", f"vprelu_{kind}", late="qz")
     for name in "andq", "orq", "xorq":
-        yield f"ee.{name}", Form("qz qx qy", name)
-    yield "ee.notq", Form("qz qx", "notq")
-    yield "ee.vsl.32", Form("qz qx", "vsl")
-    yield "ee.vsr.32", Form("qz qx", "vsr")
+        yield f"ee.{name}", S3Form("qz qx qy", name)
+    yield "ee.notq", S3Form("qz qx", "notq")
+    yield "ee.vsl.32", S3Form("qz qx", "vsl")
+    yield "ee.vsr.32", S3Form("qz qx", "vsr")
 
 
-def accumulator_forms() -> Iterator[tuple[str, Form]]:
+def accumulator_forms() -> Iterator[tuple[str, S3Form]]:
     for kind in "s8", "s16", "u8", "u16":
         bits = int(kind[1:])
         for target, registers in ("accx", ACCX), ("qacc", QACC):
             name = f"ee.vmulas.{kind}.{target}"
-            form = Form("qx qy", f"vmulas_{target}_{kind}", finishes=registers)
+            form = S3Form("qx qy", f"vmulas_{target}_{kind}", finishes=registers)
             yield name, form
             loading = {
                 "ld.ip": fused(form, "qu as step", load="q", step=steps(16, 6)),
@@ -130,53 +132,56 @@ def accumulator_forms() -> Iterator[tuple[str, Form]]:
                 yield f"{name}.{suffix}", form
                 paired = replace(form, operands=f"{form.operands} q0 q1", writes="qu q0")
                 yield f"{name}.{suffix}.qup", replace(paired, size=4, shifts_pair=True)
-        yield f"ee.mov.{kind}.qacc", Form("qx", f"widen_{kind}")
+        yield f"ee.mov.{kind}.qacc", S3Form("qx", f"widen_{kind}")
     for kind, lanes in ("s8", 16), ("s16", 8):
-        form = Form("qx qy lane", f"vsmulas_{kind}", lane=range(lanes), finishes=QACC)
+        form = S3Form("qx qy lane", f"vsmulas_{kind}", lane=range(lanes), finishes=QACC)
         yield f"ee.vsmulas.{kind}.qacc", form
         yield f"ee.vsmulas.{kind}.qacc.ld.incp", fused(form, "qu as", load="q", step=16)
         yield (
             f"ee.srcmb.{kind}.qacc",
-            Form("qz ax lane", f"srcmb_{kind}", lane=range(2), needs=QACC),
+            S3Form("qz ax lane", f"srcmb_{kind}", lane=range(2), needs=QACC),
         )
-    yield "ee.srs.accx", Form("au ax lane", "srs", lane=range(2), needs=ACCX)
-    yield "ee.zero.accx", Form("", "zero_accx")
-    yield "ee.zero.qacc", Form("", "zero_qacc")
+    yield "ee.srs.accx", S3Form("au ax lane", "srs", lane=range(2), needs=ACCX)
+    yield "ee.zero.accx", S3Form("", "zero_accx")
+    yield "ee.zero.qacc", S3Form("", "zero_qacc")
 
 
-def moving_forms() -> Iterator[tuple[str, Form]]:
-    yield "mv.qr", Form("qz qx", "move")
-    yield "ee.zero.q", Form("qz", "zero_q")
-    yield "ee.movi.32.a", Form("qx au lane", "lane_to_scalar", lane=range(4))
-    yield "ee.movi.32.q", Form("qz ax lane", "scalar_to_lane", lane=range(4))
+def moving_forms() -> Iterator[tuple[str, S3Form]]:
+    yield "mv.qr", S3Form("qz qx", "move")
+    yield "ee.zero.q", S3Form("qz", "zero_q")
+    yield "ee.movi.32.a", S3Form("qx au lane", "lane_to_scalar", lane=range(4))
+    yield "ee.movi.32.q", S3Form("qz ax lane", "scalar_to_lane", lane=range(4))
     for bits in 8, 16, 32:
-        yield f"ee.vzip.{bits}", Form("q0 q1", f"zip_{bits}", writes="q0 q1")
-        yield f"ee.vunzip.{bits}", Form("q0 q1", f"unzip_{bits}", writes="q0 q1")
+        yield f"ee.vzip.{bits}", S3Form("q0 q1", f"zip_{bits}", writes="q0 q1")
+        yield f"ee.vunzip.{bits}", S3Form("q0 q1", f"unzip_{bits}", writes="q0 q1")
 
-    yield "ee.src.q", Form("qz q0 q1", "realign")
-    yield "ee.src.q.qup", Form("qz q0 q1", "realign_and_advance", writes="qz q0")
-    form = Form("q0 q1", load="q", writes="qu q0", shifts_pair=True)
+    yield "ee.src.q", S3Form("qz q0 q1", "realign")
+    yield "ee.src.q.qup", S3Form("qz q0 q1", "realign_and_advance", writes="qz q0")
+    form = S3Form("q0 q1", load="q", writes="qu q0", shifts_pair=True)
     yield "ee.src.q.ld.ip", fused(form, "qu as step", step=steps(16, 8))
     yield "ee.src.q.ld.xp", fused(form, "qu as ad")
-    yield "ee.srcq.128.st.incp", Form("q0 q1 as", store="realigned", step=16)
+    yield "ee.srcq.128.st.incp", S3Form("q0 q1 as", store="realigned", step=16)
     for letter, way in ("l", "left"), ("r", "right"):
-        form = Form("q1 q0 lane", f"pair_{way}", writes="q0 q1")
+        form = S3Form("q1 q0 lane", f"pair_{way}", writes="q0 q1")
         yield f"ee.s{letter}ci.2q", replace(form, lane=range(16))
-        yield f"ee.s{letter}cxxp.2q", Form("q1 q0 as ad", f"pair_{way}_by_register", writes="q0 q1")
+        yield (
+            f"ee.s{letter}cxxp.2q",
+            S3Form("q1 q0 as ad", f"pair_{way}_by_register", writes="q0 q1"),
+        )
 
     user_registers = {"accx": 2, "qacc_h": 5, "qacc_l": 5, "ua_state": 4}
     for name, words in user_registers.items():
         needs = {"accx": ACCX, "qacc_h": QACC_H, "qacc_l": QACC_L}.get(name, 0)
         for word in range(words):
-            yield f"rur.{name}_{word}", Form("au", f"read_{name}", lane=word, needs=needs)
-            yield f"wur.{name}_{word}", Form("ax", f"write_{name}", lane=word)
-    yield "rur.sar_byte", Form("au", "read_sar_byte")
-    yield "wur.sar_byte", Form("ax", "write_sar_byte")
-    yield "salt", Form("au ax ay", "salt")
-    yield "saltu", Form("au ax ay", "saltu")
+            yield f"rur.{name}_{word}", S3Form("au", f"read_{name}", lane=word, needs=needs)
+            yield f"wur.{name}_{word}", S3Form("ax", f"write_{name}", lane=word)
+    yield "rur.sar_byte", S3Form("au", "read_sar_byte")
+    yield "wur.sar_byte", S3Form("ax", "write_sar_byte")
+    yield "salt", S3Form("au ax ay", "salt")
+    yield "saltu", S3Form("au ax ay", "saltu")
 
 
-def _macro(name: str, form: Form) -> list[str]:
+def _macro(name: str, form: S3Form) -> list[str]:
     macro = Macro(name, form.operands)
     macro.immediates({"step": form.step, "lane": form.lane})
     macro.registers(".Lesp32s3", {"q": "q0-q7", "a": "a0-a15"})

@@ -10,7 +10,7 @@ from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.micro import Micro
 from onnx2mcu.backend.conv.packer import Field, Packing, round_up
 from onnx2mcu.backend.isa.esp32p4.copying import band_row
-from onnx2mcu.backend.isa.esp32p4.pie import HEADERS, VECTOR, Pie
+from onnx2mcu.backend.isa.esp32p4.pie import HEADERS, VECTOR, P4Pie
 from onnx2mcu.backend.isa.esp32p4.products import MOST_IN_LINE, Products, Taps, is_in_line
 from onnx2mcu.backend.isa.esp32p4.rescaling import Outputs, Rescaling
 from onnx2mcu.backend.kernel import Routine
@@ -25,7 +25,7 @@ class UnalignedGrid(Grid):
         return False
 
 
-class _Routine(Pie):
+class _Routine(P4Pie):
     def __init__(self, grid: Grid, rescaling: Rescaling, packing: Packing) -> None:
         super().__init__()
         job, self.grid, self.packing = grid.job, grid, packing

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnx2mcu.backend.conv.grid import Grid
 from onnx2mcu.backend.conv.packer import round_up
-from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, Pie, filled_word
+from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, P4Pie, filled_word
 from onnx2mcu.backend.lanes.unit import Copy
 
 _MOST_IN_LINE, _TURN = 24, 8
@@ -12,7 +12,7 @@ _MOST_IN_LINE, _TURN = 24, 8
 _PADDING = "q7"
 
 
-class _Copier(Pie):
+class _Copier(P4Pie):
     def __init__(self, widens: bool = False) -> None:
         super().__init__()
         self.to, self.source = self.take("to"), self.take("from")
@@ -58,7 +58,7 @@ class _Copier(Pie):
             self.load(q, self.source, offset)
 
 
-def band_row(grid: Grid) -> Pie:
+def band_row(grid: Grid) -> P4Pie:
     job, pieces = grid.job, grid.pieces
     code = _Copier(widens=grid.dtype != job.x.dtype)
     size = pieces.values * grid.dtype.itemsize
@@ -90,7 +90,7 @@ def band_row(grid: Grid) -> Pie:
     return code
 
 
-def copy(runs: Copy) -> Pie | None:
+def copy(runs: Copy) -> P4Pie | None:
     if runs.run < VECTOR:
         return None  # Its load would reach past the input.
     code = _Copier()

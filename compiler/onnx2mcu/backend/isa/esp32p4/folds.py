@@ -1,6 +1,6 @@
 """Loops that fold many values into one: maxima, sums and dot products."""
 
-from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, Pie, kind_of
+from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, P4Pie, kind_of
 from onnx2mcu.backend.lanes.unit import Dots, Maximum, SumLoop, Sums
 from onnx2mcu.ir.types import INT8, INT32, INT64, limits
 
@@ -8,8 +8,8 @@ _DOTS_TURN = 8
 """Vectors."""
 
 
-def maximum(taps: Maximum) -> Pie:
-    code, size = Pie(), taps.channels * taps.dtype.itemsize
+def maximum(taps: Maximum) -> P4Pie:
+    code, size = P4Pie(), taps.channels * taps.dtype.itemsize
     roles = "out", "rows", "start", "height", "width", "count", "tap"
     out, rows, start, rows_end, span, end, tap = map(code.take, roles)
     row, taps_end, chunks_end = map(code.scalar, ("row", "a row's end", "a pixel's end"))
@@ -45,7 +45,7 @@ def maximum(taps: Maximum) -> Pie:
 
 def sums(pixels: Sums) -> SumLoop:
     """Products with a vector of ones."""
-    code = Pie()
+    code = P4Pie()
     totals, source, span, pixel = map(code.take, ("totals", "in", "count", "pixel"))
     end, chunks_end = code.scalar("the last pixel"), code.scalar("the last totals")
     code.splat("q7", 1, pixels.dtype)
@@ -64,8 +64,8 @@ def sums(pixels: Sums) -> SumLoop:
     return SumLoop(code, INT32 if pixels.dtype == INT8 else INT64)
 
 
-def dots(shape: Dots) -> Pie:
-    code = Pie()
+def dots(shape: Dots) -> P4Pie:
+    code = P4Pie()
     out, row, column = map(code.take, ("out", "row", "columns"))
     end, turns_end = code.scalar("the last column"), code.scalar("a column's end")
     turns, rest = divmod(shape.depth // 8, _DOTS_TURN)

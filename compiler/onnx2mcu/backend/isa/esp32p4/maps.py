@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, Pie, kind_of
+from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, P4Pie, kind_of
 from onnx2mcu.backend.lanes.formula import Formula
 from onnx2mcu.backend.lanes.unit import MapLoop
 from onnx2mcu.ir.types import INT8, INT16, INT32, INT64, DType
@@ -39,7 +39,7 @@ def _digits(factors: tuple[int, int, int]) -> list[_Digit]:
     return digits
 
 
-class _Map(Pie):
+class _Map(P4Pie):
     def __init__(self, formula: Formula, lanes: DType, digits: list[_Digit]) -> None:
         super().__init__()
         self.formula, self.lanes, self.digits = formula, lanes, digits

@@ -39,7 +39,7 @@ class _Access(NamedTuple):
     takes_register: bool
 
 
-class Pie(Assembly):
+class P4Pie(Assembly):
     """Never uses q3, SAR or the hardware loop. `finish` ends the routine."""
 
     guard = "O2M_ESP32P4"

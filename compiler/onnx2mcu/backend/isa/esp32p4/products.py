@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from onnx2mcu.backend.conv.grid import Grid
-from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, Pie, kind_of
+from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, P4Pie, kind_of
 from onnx2mcu.ir.types import INT8, INT32, DType
 
 MOST_IN_LINE = 160
@@ -23,7 +23,7 @@ def is_in_line(grid: Grid) -> bool:
 class Products:
     """One input value times a vector of weights, in an instruction that loads a later vector."""
 
-    def __init__(self, code: Pie, grid: Grid, stored: DType, x: str, w: str, start: int) -> None:
+    def __init__(self, code: P4Pie, grid: Grid, stored: DType, x: str, w: str, start: int) -> None:
         """The weights lie from offset `start` of the pointer `w`, in the type `stored`."""
         self.code, self.grid, self.x, self.w, self.start = code, grid, x, w, start
         self.factors = INT8 if grid.lanes == VECTOR else grid.dtype
@@ -189,7 +189,7 @@ class Taps:
     can_go_round = True
     registers = taken = _WEIGHTS[:1]
 
-    def __init__(self, code: Pie, grid: Grid, x: str, w: str, start: int) -> None:
+    def __init__(self, code: P4Pie, grid: Grid, x: str, w: str, start: int) -> None:
         self.code, self.grid, self.x, self.w, self.start = code, grid, x, w, start
         self.goes_round = False
 

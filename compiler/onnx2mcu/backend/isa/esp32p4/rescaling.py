@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx2mcu.backend.conv.epilogue import Epilogue, Method, plan_epilogue
 from onnx2mcu.backend.conv.packer import Field, Packing
-from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, Pie, kind_of
+from onnx2mcu.backend.isa.esp32p4.pie import VECTOR, P4Pie, kind_of
 from onnx2mcu.ir.ops import Conv
 from onnx2mcu.ir.types import INT8, INT16, INT32, INT64, Array, DType, limits
 
@@ -134,7 +134,7 @@ class Rescaling:
 class Outputs:
     """Writes the instructions of a Rescaling. `numbers` points into the record."""
 
-    def __init__(self, code: Pie, rescaling: Rescaling, packing: Packing, numbers: str) -> None:
+    def __init__(self, code: P4Pie, rescaling: Rescaling, packing: Packing, numbers: str) -> None:
         self.code, self.rescaling, self.packing, self.numbers = code, rescaling, packing, numbers
         self._held: dict[str, str] = {}
 

@@ -4,7 +4,7 @@ import math
 
 from onnx2mcu.backend.conv.grid import VECTOR, Grid
 from onnx2mcu.backend.conv.packer import round_up
-from onnx2mcu.backend.isa.esp32s3.pie import Load, Pie
+from onnx2mcu.backend.isa.esp32s3.pie import Load, S3Pie
 
 _PADDING, _ZEROS, _BEHIND, _AHEAD = "q7", "q6", "q5", "q4"
 _UNROLLED = 3
@@ -12,7 +12,7 @@ _UNROLLED = 3
 OVERREAD = 2 * VECTOR
 
 
-class _Copier(Pie):
+class _Copier(S3Pie):
     def __init__(self, grid: Grid) -> None:
         super().__init__()
         self.grid, self.pieces = grid, grid.pieces
@@ -88,7 +88,7 @@ class _Copier(Pie):
         self._pad((grid.row_bytes - boundary) // VECTOR)
 
 
-def band_row(grid: Grid) -> Pie | None:
+def band_row(grid: Grid) -> S3Pie | None:
     if not grid.is_band:
         return None
     code = _Copier(grid)

@@ -9,7 +9,7 @@ from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.micro import Micro
 from onnx2mcu.backend.conv.packer import Field, Packing
 from onnx2mcu.backend.isa.esp32s3.band_row import OVERREAD, band_row
-from onnx2mcu.backend.isa.esp32s3.dots import HELD, SUM_BYTES, Dense, Dots, Heads, vectors_of
+from onnx2mcu.backend.isa.esp32s3.dots import HELD, SUM_BYTES, Dense, Heads, HeldWeights, vectors_of
 from onnx2mcu.backend.isa.esp32s3.lane_numbers import (
     BIAS_BITS,
     SCALING_BITS,
@@ -18,7 +18,7 @@ from onnx2mcu.backend.isa.esp32s3.lane_numbers import (
     lane_numbers,
 )
 from onnx2mcu.backend.isa.esp32s3.lane_routine import LaneRoutine, fits_half
-from onnx2mcu.backend.isa.esp32s3.pie import HEADERS, Pie
+from onnx2mcu.backend.isa.esp32s3.pie import HEADERS, S3Pie
 from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.types import INT8, INT16, UINT8
 
@@ -31,7 +31,7 @@ def _micros(
     twin: str,
     grid: Grid,
     records: Mapping[str, Packing],
-    code: Pie,
+    code: S3Pie,
     overread: int = OVERREAD,
     **params: object,
 ) -> Iterator[Micro]:
@@ -82,7 +82,7 @@ def _as_dots(job: Job) -> Iterator[Micro]:
         if vectors <= _MOST_UNROLLED:
             records = {"weights": weights, "heads": heads.records}
             pieces = replace(grid, pending=SUM_BYTES * (vectors > len(HELD)))
-            code, overread = Dots(pieces, heads), grid.step + OVERREAD
+            code, overread = HeldWeights(pieces, heads), grid.step + OVERREAD
             yield from _micros("dots", "dots", pieces, records, code, overread, heads=heads)
 
 

@@ -8,7 +8,7 @@ from onnx2mcu.backend.conv.epilogue import HIGH, Epilogue, Method, plan_epilogue
 from onnx2mcu.backend.conv.grid import VECTOR, Grid
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.packer import Field, Packing
-from onnx2mcu.backend.isa.esp32s3.pie import Load, Pie, lane_kind
+from onnx2mcu.backend.isa.esp32s3.pie import Load, S3Pie, lane_kind
 from onnx2mcu.backend.isa.xtensa import Clamp
 from onnx2mcu.ir.types import INT32, UINT8, Array
 
@@ -82,7 +82,7 @@ def vectors_of(grid: Grid) -> list[int]:
     return [run + offset for run in grid.runs for offset in range(0, length, VECTOR)]
 
 
-class _Summing(Pie):
+class _Summing(S3Pie):
     def __init__(self, grid: Grid, heads: Heads) -> None:
         super().__init__()
         self.grid, self.heads, self.name = grid, heads, f"{lane_kind(grid.dtype)}.accx"
@@ -142,7 +142,7 @@ class _Summing(Pie):
             self.add(pointer, step)
 
 
-class Dots(_Summing):
+class HeldWeights(_Summing):
     """A piece of a channel's weights stays in registers while the pixels go by."""
 
     def __init__(self, grid: Grid, heads: Heads) -> None:

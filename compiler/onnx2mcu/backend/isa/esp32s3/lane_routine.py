@@ -15,7 +15,7 @@ from onnx2mcu.backend.isa.esp32s3.lane_numbers import (
     SPLIT_GAIN,
     LaneNumbers,
 )
-from onnx2mcu.backend.isa.esp32s3.pie import Load, Pie, lane_kind
+from onnx2mcu.backend.isa.esp32s3.pie import Load, S3Pie, lane_kind
 
 _X, _Y = "q0", "q1"
 """Inputs, and later results."""
@@ -29,7 +29,7 @@ _FEWEST_TURNS = 2
 class _Stream:
     """The vectors of a record, loaded two ahead, and for nothing where an instruction has room."""
 
-    def __init__(self, code: Pie, pointer: str, vectors: int) -> None:
+    def __init__(self, code: S3Pie, pointer: str, vectors: int) -> None:
         self.code, self.pointer, self.left = code, pointer, vectors
         self.free, self.loaded = ["q2", "q3"], deque[str]()
 
@@ -53,7 +53,7 @@ class _Stream:
         return self.free[-1]
 
 
-class LaneRoutine(Pie):
+class LaneRoutine(S3Pie):
     def __init__(self, grid: Grid, numbers: LaneNumbers, records: Packing) -> None:
         super().__init__()
         self.grid, self.numbers, self.records = grid, numbers, records

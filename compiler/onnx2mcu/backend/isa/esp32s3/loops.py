@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onnx2mcu.backend.conv.grid import VECTOR
 from onnx2mcu.backend.isa.esp32s3.dots import HELD
-from onnx2mcu.backend.isa.esp32s3.pie import Load, Pie, lane_kind
+from onnx2mcu.backend.isa.esp32s3.pie import Load, S3Pie, lane_kind
 from onnx2mcu.backend.lanes.unit import Copy, Dots, Maximum, SumLoop, Sums
 from onnx2mcu.ir.types import INT8, INT32, INT64, limits
 
@@ -21,7 +21,7 @@ class _Access(NamedTuple):
     store: Callable[[str, str, int], None]
 
     @staticmethod
-    def of(code: Pie, spacing: int) -> "_Access":
+    def of(code: S3Pie, spacing: int) -> "_Access":
         if spacing % VECTOR:
             return _Access(VECTOR // 2, code.load_half, code.store_half)
         return _Access(VECTOR, code.load_vector, code.store_vector)
@@ -31,8 +31,8 @@ class _Access(NamedTuple):
         return max(count for count in range(1, most + 1) if total // self.size % count == 0)
 
 
-def maximum(taps: Maximum) -> Pie:
-    code, pixel = Pie(), taps.channels * taps.dtype.itemsize
+def maximum(taps: Maximum) -> S3Pie:
+    code, pixel = S3Pie(), taps.channels * taps.dtype.itemsize
     roles = "out", "rows", "start", "height", "width", "count", "groups", "row", "rows_left", "in"
     out, rows, start, height, width, count, groups, row, rows_left, x = map(code.take, roles)
     access = _Access.of(code, pixel)
@@ -66,7 +66,7 @@ def maximum(taps: Maximum) -> Pie:
 
 def sums(sums: Sums) -> SumLoop:
     """Each value is widened to 32 bits."""
-    code, pixel = Pie(), sums.channels * sums.dtype.itemsize
+    code, pixel = S3Pie(), sums.channels * sums.dtype.itemsize
     totals, first, count, groups, x = map(code.take, ("totals", "first", "count", "groups", "in"))
     access = _Access.of(code, pixel)
     results = _RESULTS[: access.size // sums.dtype.itemsize // 4]
@@ -91,8 +91,8 @@ def sums(sums: Sums) -> SumLoop:
     return SumLoop(code, INT32)
 
 
-def dots(dots: Dots) -> Pie:
-    code, vectors = Pie(), 2 * dots.depth // VECTOR
+def dots(dots: Dots) -> S3Pie:
+    code, vectors = S3Pie(), 2 * dots.depth // VECTOR
     out, row, columns, count, t = map(code.take, ("out", "row", "columns", "count", "temporary"))
     held = HELD[:vectors]
     with code.function(), code.holding_constants():
@@ -117,8 +117,8 @@ def dots(dots: Dots) -> Pie:
     return code
 
 
-def copy(copy: Copy) -> Pie:
-    code = Pie()
+def copy(copy: Copy) -> S3Pie:
+    code = S3Pie()
     out, x, count, groups = map(code.take, ("out", "in", "count", "groups"))
     access = _Access.of(code, copy.alignment)
     registers = _RESULTS[: access.group(copy.run, len(_RESULTS))]

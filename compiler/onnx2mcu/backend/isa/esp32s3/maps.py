@@ -10,7 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from onnx2mcu.backend.conv.grid import VECTOR
-from onnx2mcu.backend.isa.esp32s3.pie import Load, Pie, lane_kind
+from onnx2mcu.backend.isa.esp32s3.pie import Load, S3Pie, lane_kind
 from onnx2mcu.backend.lanes.formula import Formula
 from onnx2mcu.backend.lanes.unit import MapLoop
 from onnx2mcu.ir.types import INT8, INT16, Array, limits
@@ -81,7 +81,7 @@ def _numbers(formula: Formula, plan: _Plan) -> Array:
     )
 
 
-class _Mapping(Pie):
+class _Mapping(S3Pie):
     def __init__(self, formula: Formula, plan: _Plan) -> None:
         super().__init__()
         self.formula, self.plan = formula, plan

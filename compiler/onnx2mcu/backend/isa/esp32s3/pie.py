@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from onnx2mcu.backend.assembly import Block, Instruction
+from onnx2mcu.backend.assembly import Instruction, Repeated
 from onnx2mcu.backend.conv.grid import VECTOR
-from onnx2mcu.backend.isa.xtensa import STACK, Xtensa
+from onnx2mcu.backend.isa.xtensa import STACK, XtensaAssembly
 from onnx2mcu.ir.types import DType
 
 HEADERS = ("onnx2mcu_esp32s3.h",)
@@ -27,7 +27,7 @@ def lane_kind(dtype: DType) -> str:
     return f"s{8 * dtype.itemsize}"
 
 
-class Pie(Xtensa):
+class S3Pie(XtensaAssembly):
     guard = "O2M_ESP32S3"
     stack_bytes = 32
 
@@ -35,7 +35,7 @@ class Pie(Xtensa):
         super().__init__()
         self._slots: dict[str, int] = {}
         self._held: dict[int, str] = {}
-        self._loading: Block | None = None
+        self._loading: Repeated | None = None
 
     def vector(self, name: str, *operands: str | int, stalls: float = 0) -> None:
         self.emit(f"ee.{name}", *operands, stalls=stalls)
@@ -195,7 +195,7 @@ class Pie(Xtensa):
             self._branch_back(temporary, start, end, body)
         self.place(end)
 
-    def _branch_back(self, count: str, start: int, end: int, body: Block) -> None:
+    def _branch_back(self, count: str, start: int, end: int, body: Repeated) -> None:
         if body.code_bytes <= _BRANCH_BYTES:
             self.emit("bnez", count, f"{start}b", taken=1)
         else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from onnx2mcu.backend.conv.epilogue import Epilogue, Form, Method, plan_epilogue
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.packer import Field, Packing
-from onnx2mcu.backend.isa.xtensa import Clamp, Xtensa
+from onnx2mcu.backend.isa.xtensa import Clamp, XtensaAssembly
 from onnx2mcu.ir.types import INT8, INT32, Array, DType
 
 HEADERS = ("onnx2mcu_mac16.h",)
@@ -59,7 +59,7 @@ class Readout:
         return 4 * (2 + self.multiplies + self.is_long)
 
 
-class Mac16(Xtensa):
+class Mac16(XtensaAssembly):
     """A routine whose first argument is a record, and which holds that channel's numbers."""
 
     guard = "O2M_MAC16"

@@ -15,7 +15,7 @@ from onnx2mcu.backend.conv.epilogue import HIGH, SHIFT, Epilogue, plan_epilogue
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.micro import Micro, Strips
 from onnx2mcu.backend.conv.packer import Field, Packing, round_up
-from onnx2mcu.backend.conv.staging import Abreast, Source
+from onnx2mcu.backend.conv.staging import Abreast, RowSource
 from onnx2mcu.backend.isa.riscv.routine import MOST_CHANNELS, PairLoops, assembled
 from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.plan import Needs
@@ -43,7 +43,7 @@ class _Pairing:
     """Of a tile."""
 
     @staticmethod
-    def unroll(sources: list[Source], values: int) -> int:
+    def unroll(sources: list[RowSource], values: int) -> int:
         """The values of each source that the staging takes in a line."""
         if values * len(sources) <= _MOST_SPELLED_VALUES:
             return values

@@ -15,7 +15,7 @@ from onnx2mcu.ir.plan import Needs
 from onnx2mcu.ir.types import INT32
 from onnx2mcu.targets import Work
 
-Reading = Literal["pixels", "taps", "copy"]
+InputAccess = Literal["pixels", "taps", "copy"]
 """What a tile reads: whole input pixels, a table of each tap's place, or a copy of each window."""
 
 _SHALLOW = 8
@@ -47,7 +47,7 @@ class _Tiling:
     job: Job
     numbers: Numbers
     tile: Tile
-    reading: Reading
+    reading: InputAccess
 
     @property
     def stretches(self) -> int:
@@ -163,7 +163,7 @@ def _tiles(job: Job, arithmetic: Arithmetic) -> Iterator[Tile]:
                 yield Tile(pixels, width)
 
 
-def _reading(job: Job) -> Reading:
+def _reading(job: Job) -> InputAccess:
     if job.conv.window.is_pointwise:
         return "pixels"
     is_shallow = job.depth < _SHALLOW and job.taps > 1 and not job.conv.is_depthwise

@@ -11,7 +11,7 @@ from functools import cache
 from onnx2mcu.backend.conv.axis import WindowAxis
 from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.micro import Micro, Strips
-from onnx2mcu.backend.conv.staging import Rows
+from onnx2mcu.backend.conv.staging import RowPointers
 from onnx2mcu.backend.isa.scalar.arithmetic import HEADERS, Numbers
 from onnx2mcu.backend.isa.scalar.compilers import compiler_for, instructions
 from onnx2mcu.backend.kernel import Routine
@@ -145,7 +145,7 @@ def slides(job: Job, numbers: Numbers) -> bool:
     )
 
 
-def _micro(job: Job, numbers: Numbers, rows: Rows) -> Micro:
+def _micro(job: Job, numbers: Numbers, rows: RowPointers) -> Micro:
     sweep = _sweep(job.across, max(1, _LOOP_PRODUCTS // job.taps))
     slide = _Slide(job, numbers, sweep, rows.padding == "masked")
     work = slide.work
@@ -164,7 +164,7 @@ def _micro(job: Job, numbers: Numbers, rows: Rows) -> Micro:
 
 
 def sliding(job: Job, numbers: Numbers) -> Iterator[Micro]:
-    yield _micro(job, numbers, Rows("filled"))
+    yield _micro(job, numbers, RowPointers("filled"))
     # A masked row meets weights of zero, which would not hide a float's infinity.
-    if Rows.can_mask(job) and not numbers.arithmetic.is_float:
-        yield _micro(job, numbers, Rows("masked"))
+    if RowPointers.can_mask(job) and not numbers.arithmetic.is_float:
+        yield _micro(job, numbers, RowPointers("masked"))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from onnx2mcu.backend.isa.smlad.rescaling import Rescaling
+from onnx2mcu.backend.isa.smlad.rescaling import ThumbRescaling
 from onnx2mcu.backend.isa.smlad.thumb import Sum, Thumb
 from onnx2mcu.ir.ops import Window
 from onnx2mcu.ir.types import INT8, DType
@@ -15,7 +15,7 @@ _A, _B = "r3", "r4"
 _PADDING, _DISTANCES = "[sp, #12]", 16
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     outputs: int
     lead: int
     """Columns of padding before its first inside the input."""
@@ -44,7 +44,7 @@ class Depthwise:
     pitch: int
     dtype: DType
     stored: DType
-    rescaling: Rescaling
+    rescaling: ThumbRescaling
 
     @property
     def passes(self) -> list[tuple[int, ...]]:
@@ -86,7 +86,7 @@ class BlockCode(Thumb):
     from row 0 to each row that has a pass of its own.
     """
 
-    def __init__(self, layer: Depthwise, block: Block, outside: float = 0) -> None:
+    def __init__(self, layer: Depthwise, block: RowBlock, outside: float = 0) -> None:
         """`outside` is the share of rows that it must mask, if any."""
         super().__init__()
         rescaling, size = layer.rescaling, layer.stored.itemsize

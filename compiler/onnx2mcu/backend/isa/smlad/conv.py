@@ -12,7 +12,7 @@ from onnx2mcu.backend.conv.micro import Micro, Strips
 from onnx2mcu.backend.conv.packer import Field, Packing
 from onnx2mcu.backend.conv.staging import InPlace, Staging, Windows
 from onnx2mcu.backend.isa.smlad.rescaling import (
-    Rescaling,
+    ThumbRescaling,
     any_epilogue,
     one_word_methods,
     record_fields,
@@ -161,6 +161,6 @@ def tile_micros(job: Job) -> Iterator[Micro]:
     """A tile of more pixels is faster, and one of fewer takes less scratch."""
     if paired := _paired(job):
         pairing, epilogue, fields = paired
-        rescaling = Rescaling.of(epilogue)
+        rescaling = ThumbRescaling.of(epilogue)
         tiles = (DualTile(*shape, pairing, rescaling, job.x.dtype) for shape in _SHAPES)
         yield from (_micro(DualStrip(job, tile), fields) for tile in tiles if tile.is_possible)

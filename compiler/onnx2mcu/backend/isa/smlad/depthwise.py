@@ -14,9 +14,9 @@ from onnx2mcu.backend.conv.job import Job
 from onnx2mcu.backend.conv.line import Line
 from onnx2mcu.backend.conv.micro import Micro, Strips
 from onnx2mcu.backend.conv.packer import Field, Packing
-from onnx2mcu.backend.conv.staging import Rows
-from onnx2mcu.backend.isa.smlad.block import Block, BlockCode, Depthwise
-from onnx2mcu.backend.isa.smlad.rescaling import Rescaling, any_epilogue, record_fields
+from onnx2mcu.backend.conv.staging import RowPointers
+from onnx2mcu.backend.isa.smlad.block import BlockCode, Depthwise, RowBlock
+from onnx2mcu.backend.isa.smlad.rescaling import ThumbRescaling, any_epilogue, record_fields
 from onnx2mcu.backend.isa.smlad.thumb import HEADERS
 from onnx2mcu.backend.kernel import Routine
 from onnx2mcu.ir.ops import Window
@@ -44,17 +44,17 @@ class Stretch(NamedTuple):
     column: int
 
 
-def _stretches(across: WindowAxis, most: int) -> tuple[dict[Block, str], list[Stretch]]:
+def _stretches(across: WindowAxis, most: int) -> tuple[dict[RowBlock, str], list[Stretch]]:
     """Whole blocks in the middle. The two ends, which the padding sets apart, share the rest."""
     middle = -(-across.outputs // most) - 2
     rest = across.outputs - middle * most
     sizes = [across.outputs] if middle < 0 else [rest - rest // 2, *[most] * middle, rest // 2]
-    placed, stretches, names = [], [], dict[Block, str]()
+    placed, stretches, names = [], [], dict[RowBlock, str]()
     for outputs, output in zip(sizes, accumulate(sizes, initial=0), strict=False):
         left = across.start(output).constant
         column = min(max(left, 0), across.inputs)
         inside = max(min(left + across.reach(outputs), across.inputs) - column, 0)
-        placed.append((Block(outputs, column - left, inside), output, column))
+        placed.append((RowBlock(outputs, column - left, inside), output, column))
     for block, (first, *others) in groupby(placed, lambda entry: entry[0]):
         name = names.setdefault(block, f"block{len(names)}")
         stretches.append(Stretch(name, 1 + len(others), block.outputs, *first[1:]))
@@ -78,7 +78,9 @@ def _padding_share(down: WindowAxis) -> float:
     return float(np.mean((rows < 0) | (rows >= down.inputs)))
 
 
-def _along_rows(job: Job, layer: Depthwise, epilogue: Epilogue, staging: Rows) -> Iterator[Micro]:
+def _along_rows(
+    job: Job, layer: Depthwise, epilogue: Epilogue, staging: RowPointers
+) -> Iterator[Micro]:
     names, stretches = _stretches(job.across, layer.most_outputs)
     if len(names) > _MOST_BLOCK_KINDS:
         return
@@ -116,7 +118,7 @@ def _down_the_line(job: Job, layer: Depthwise, epilogue: Epilogue) -> Iterator[M
     records, piece = _records(layer, epilogue, weights), replace(down, size=length)
 
     def micro(most: int) -> Micro:
-        codes = {n: _block_code(layer, Block(n, 0, piece.reach(n))) for n in (most, 1)}
+        codes = {n: _block_code(layer, RowBlock(n, 0, piece.reach(n))) for n in (most, 1)}
         return Micro(
             f"smlad/signal {most}",
             "smlad/signal",
@@ -138,10 +140,10 @@ def depthwise_micros(job: Job) -> Iterator[Micro]:
     if job.taps > _MOST_TAPS or (epilogue := any_epilogue(job, gains)) is None:
         return
     sizes, types = (job.channels, job.in_pitch), (job.x.dtype, job.y.dtype)
-    layer = Depthwise(conv.window, conv.pad_value, *sizes, *types, Rescaling.of(epilogue))
+    layer = Depthwise(conv.window, conv.pad_value, *sizes, *types, ThumbRescaling.of(epilogue))
     if Line.suits(job):
         yield from _down_the_line(job, layer, epilogue)
     if job.down.size <= _MOST_ROWS and layer.most_outputs > 0:
-        yield from _along_rows(job, layer, epilogue, Rows("filled"))
-        if Rows.can_mask(job):
-            yield from _along_rows(job, layer, epilogue, Rows("masked"))
+        yield from _along_rows(job, layer, epilogue, RowPointers("filled"))
+        if RowPointers.can_mask(job):
+            yield from _along_rows(job, layer, epilogue, RowPointers("masked"))

@@ -57,7 +57,7 @@ def record_fields(
 
 
 @dataclass(frozen=True)
-class Rescaling:
+class ThumbRescaling:
     """All of an Epilogue that the code depends on."""
 
     form: Form
@@ -68,9 +68,11 @@ class Rescaling:
     high: int
 
     @staticmethod
-    def of(epilogue: Epilogue) -> "Rescaling":
+    def of(epilogue: Epilogue) -> "ThumbRescaling":
         words, bounds = 1 + epilogue.is_long, (epilogue.low, epilogue.high)
-        return Rescaling(epilogue.form, words, (*_scales(epilogue),), epilogue.zero_point, *bounds)
+        return ThumbRescaling(
+            epilogue.form, words, (*_scales(epilogue),), epilogue.zero_point, *bounds
+        )
 
     def emit(self, code: Thumb, sums: Sequence[Sum], a: str, b: str, zero: str) -> None:
         """Takes one channel's sums to outputs in their low words, by the record's next scales.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from onnx2mcu.backend.isa.smlad.rescaling import Rescaling
+from onnx2mcu.backend.isa.smlad.rescaling import ThumbRescaling
 from onnx2mcu.backend.isa.smlad.thumb import Thumb
 from onnx2mcu.ir.types import INT8, DType
 
@@ -22,7 +22,7 @@ class DualTile:
     pixels: int
     channels: int
     pairing: Pairing
-    rescaling: Rescaling
+    rescaling: ThumbRescaling
     dtype: DType
     """Of the input."""
 

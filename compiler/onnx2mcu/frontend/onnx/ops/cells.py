@@ -13,12 +13,12 @@ from onnx2mcu.frontend.onnx.ops.products import matmul, swap_last
 from onnx2mcu.ir.expr import Expr, clamp
 from onnx2mcu.ir.graph import Tensor
 
-Formula = Callable[[Expr], Expr]
+GateFunction = Callable[[Expr], Expr]
 
 
 @dataclass(frozen=True)
 class Settings:
-    activations: Sequence[Formula]
+    activations: Sequence[GateFunction]
     clip: float | None
     input_forget: bool
     linear_before_reset: bool

@@ -32,7 +32,7 @@ def feature_rows(node: OnnxNode) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Labels:
+class ClassLabels:
     """A classifier's classes, in the order of its scores."""
 
     builder: OnnxBuilder
@@ -41,19 +41,19 @@ class Labels:
     names: tuple[str, ...] = ()
 
     @staticmethod
-    def of(node: OnnxNode) -> "Labels":
+    def of(node: OnnxNode) -> "ClassLabels":
         if strings := node.strings("classlabels_strings"):
             words = words_of(strings, [len(strings)])
-            return Labels(node.builder, np.asarray(words.indices.data), words.names)
+            return ClassLabels(node.builder, np.asarray(words.indices.data), words.names)
         numbers = node.ints("classlabels_ints", []) or node.ints("classlabels_int64s", [])
-        return Labels(node.builder, np.array(numbers, INT64))
+        return ClassLabels(node.builder, np.array(numbers, INT64))
 
     @property
     def count(self) -> int:
         return len(self.numbers)
 
     @property
-    def by_position(self) -> "Labels":
+    def by_position(self) -> "ClassLabels":
         return replace(self, numbers=np.arange(self.count))
 
     def of_best(self, scores: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx2mcu.errors import require
 from onnx2mcu.frontend.onnx.node import OnnxNode, Value
 from onnx2mcu.frontend.onnx.ops.estimators import (
-    Labels,
+    ClassLabels,
     feature_rows,
     features,
     post_transform,
@@ -106,12 +106,12 @@ def _linear_regressor(node: OnnxNode) -> Tensor:
 
 @lowers("LinearClassifier", domain=ML)
 def _linear_classifier(node: OnnxNode) -> list[Value]:
-    builder, scores, labels = node.builder, _linear_scores(node), Labels.of(node)
+    builder, scores, labels = node.builder, _linear_scores(node), ClassLabels.of(node)
     transform = post_transform(node)
     if scores.shape[1] > 1:
         return labels.results(labels.of_best(scores), transformed(builder, scores, transform))
     if labels.count != 2:
-        labels = Labels(builder, np.arange(2), ("0", "1") if labels.names else ())
+        labels = ClassLabels(builder, np.arange(2), ("0", "1") if labels.names else ())
         return labels.results(
             labels.second_above(scores, 0), transformed(builder, scores, transform)
         )
@@ -132,6 +132,6 @@ def _array_feature_extractor(node: OnnxNode) -> Tensor:
 @lowers("ZipMap", domain=ML, note="Dropped: its input is the output")
 def _zip_map(node: OnnxNode) -> Tensor:
     x = node.input(0, 1)
-    labels = Labels.of(node)
+    labels = ClassLabels.of(node)
     require(labels.count == x.shape[-1], f"it has {labels.count} labels for {x.shape[-1]} scores")
     return labels.named(node.builder.with_rank(x, max(x.rank, 2)))

@@ -9,7 +9,7 @@ import numpy as np
 from onnx2mcu.errors import require
 from onnx2mcu.frontend.onnx.node import OnnxNode, require_shape
 from onnx2mcu.frontend.onnx.ops.activations import ACTIVATIONS, Activation
-from onnx2mcu.frontend.onnx.ops.cells import Cell, Formula, Settings
+from onnx2mcu.frontend.onnx.ops.cells import Cell, GateFunction, Settings
 from onnx2mcu.frontend.onnx.ops.formulas import less, mul, scale_and_shift
 from onnx2mcu.frontend.onnx.protos import quoted
 from onnx2mcu.frontend.onnx.registry import lowers
@@ -150,7 +150,7 @@ def _settings(node: OnnxNode, kind: _Kind, directions: int) -> Iterator[Settings
         )
 
 
-def _formula(name: str, given: Mapping[str, Iterator[float]]) -> Formula:
+def _formula(name: str, given: Mapping[str, Iterator[float]]) -> GateFunction:
     """Only an activation that has an alpha or a beta takes the next one."""
     require(
         name.lower() in _ACTIVATIONS,

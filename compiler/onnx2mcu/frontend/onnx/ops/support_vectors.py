@@ -156,7 +156,11 @@ def _probabilities(node: OnnxNode, margins: Tensor, classes: int) -> Tensor:
 
 @lowers("SVMClassifier", domain=ML, note="With support vectors, as scikit-learn's is exported")
 def _classifier(node: OnnxNode) -> list[Value]:
-    builder, labels, x = node.builder, estimators.Labels.of(node), estimators.feature_rows(node)
+    builder, labels, x = (
+        node.builder,
+        estimators.ClassLabels.of(node),
+        estimators.feature_rows(node),
+    )
     sizes, transform = node.ints("vectors_per_class", []), estimators.post_transform(node)
     require(
         len(sizes) == labels.count > 1 and min(sizes) >= 0 and sum(sizes),

@@ -123,7 +123,7 @@ def _ensemble(node: OnnxNode) -> Tensor:
 
 @lowers("TreeEnsembleClassifier", domain=ML)
 def _classifier(node: OnnxNode) -> list[Value]:
-    trees, labels = tree_tables.by_ids(node, "class"), estimators.Labels.of(node)
+    trees, labels = tree_tables.by_ids(node, "class"), estimators.ClassLabels.of(node)
     require(labels.count > 1, "it needs at least two class labels")
     if labels.count == 2:
         return (_two_scores if trees.targets.any() else _one_score)(node, trees, labels)
@@ -146,7 +146,7 @@ def _majority(trees: Ensemble) -> float:
     return float((losing + 0.5) * shares[0])
 
 
-def _one_score(node: OnnxNode, trees: Ensemble, labels: estimators.Labels) -> list[Value]:
+def _one_score(node: OnnxNode, trees: Ensemble, labels: estimators.ClassLabels) -> list[Value]:
     """As exporters write two classes: all votes are for class 0, and speak for class 1."""
     builder, base, transform = (
         node.builder,
@@ -167,7 +167,7 @@ def _one_score(node: OnnxNode, trees: Ensemble, labels: estimators.Labels) -> li
     return labels.results(label, estimators.opposed(builder, score, transform == "LOGISTIC"))
 
 
-def _two_scores(node: OnnxNode, trees: Ensemble, labels: estimators.Labels) -> list[Value]:
+def _two_scores(node: OnnxNode, trees: Ensemble, labels: estimators.ClassLabels) -> list[Value]:
     """Two classes with votes for class 1, by ONNX Runtime's rules. ONNX states none."""
     builder, base, is_voted = node.builder, _base_values(node, 1, 2), not trees.targets.all()
     scores, is_probability = _sums(node, trees, 2), np.all(trees.weights >= 0)
